@@ -1,0 +1,1 @@
+"""Repair checkpoints after a model's code has been refactored."""
