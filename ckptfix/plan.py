@@ -77,3 +77,9 @@ class Plan:
     merged: tuple[tuple[str, ...], ...] = ()
     notes: tuple[Note, ...] = ()
     questions: tuple[Question, ...] = ()
+
+    def identity(self) -> str:
+        """A short hash of what the plan does. Names, reasons and positions have no part in it."""
+        from ckptfix.plan_json import identity
+
+        return identity(self)

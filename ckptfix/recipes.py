@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from math import prod
 
 Shape = tuple[int, ...]
 
@@ -95,3 +97,108 @@ class Counter:
 
 
 Recipe = Take | Reshape | Permute | Slice | Concat | Stack | Length | WeightNorm | Fold | Counter
+
+
+def inputs(recipe: Recipe) -> tuple[Recipe, ...]:
+    """The recipes that this one is directly made of."""
+    match recipe:
+        case Take() | Counter():
+            return ()
+        case Concat(parts) | Stack(parts):
+            return parts
+        case WeightNorm(length, direction):
+            return length, direction
+        case Fold():
+            return tuple(_fold_inputs(recipe).values())
+    return (recipe.source,)
+
+
+def map_inputs(recipe: Recipe, change: Callable[[Recipe], Recipe]) -> Recipe:
+    """The same operation, with `change` applied to each of its `inputs`."""
+    match recipe:
+        case Take() | Counter():
+            return recipe
+        case Concat(parts) | Stack(parts):
+            return replace(recipe, parts=tuple(map(change, parts)))
+        case WeightNorm(length, direction, axis):
+            return WeightNorm(change(length), change(direction), axis)
+        case Fold():
+            changed = {name: change(part) for name, part in _fold_inputs(recipe).items()}
+            return Fold(changed.pop("source", None), recipe.axis, eps=recipe.eps, **changed)
+    return replace(recipe, source=change(recipe.source))
+
+
+def _fold_inputs(fold: Fold) -> dict[str, Recipe]:
+    names = ("source", "variance", "scale", "mean", "shift")
+    return {name: part for name in names if (part := getattr(fold, name)) is not None}
+
+
+def sources(recipe: Recipe) -> tuple[str, ...]:
+    """The old keys that a recipe reads, in order, each once."""
+    if isinstance(recipe, Take):
+        return (recipe.key,)
+    return tuple(dict.fromkeys(key for part in inputs(recipe) for key in sources(part)))
+
+
+def substitute(recipe: Recipe, recipes: Mapping[str, Recipe]) -> Recipe:
+    """Put each of `recipes` where its key is taken. Other keys stay."""
+    if isinstance(recipe, Take):
+        return recipes.get(recipe.key, recipe)
+    return map_inputs(recipe, lambda part: substitute(part, recipes))
+
+
+def shape_of(recipe: Recipe, shapes: Mapping[str, Shape]) -> Shape:
+    """The shape of what a recipe makes from tensors of the given shapes.
+
+    Raises ValueError if the recipe does not fit them. Axes count from zero, never from the end.
+    """
+    if isinstance(recipe, Take):
+        if recipe.key not in shapes:
+            raise ValueError(f"there is no tensor {recipe.key!r}")
+        return tuple(shapes[recipe.key])
+    given = [shape_of(part, shapes) for part in inputs(recipe)]
+    shape = _result_shape(recipe, given)
+    if shape is None:
+        listed = ", ".join(str(list(shape)) for shape in given) or "nothing"
+        raise ValueError(f"its {type(recipe).__name__} step does not fit {listed}")
+    return shape
+
+
+def _result_shape(recipe: Recipe, given: list[Shape]) -> Shape | None:
+    if not given:
+        return () if isinstance(recipe, Counter) else None
+    first = given[0]
+    axes = range(len(first))
+    match recipe:
+        case Reshape(_, shape) if min(shape, default=0) >= 0 and prod(shape) == prod(first):
+            return shape
+        case Permute(_, order) if sorted(order) == list(axes):
+            return tuple(first[axis] for axis in order)
+        case Slice(_, axis, runs) if axis in axes:
+            if all(0 <= run[end] < first[axis] for run in runs if run for end in (0, -1)):
+                return resized(first, axis, sum(map(len, runs)))
+        case Concat(_, axis) if all(0 <= axis < len(shape) for shape in given):
+            if len({resized(shape, axis, 0) for shape in given}) == 1:
+                return resized(first, axis, sum(shape[axis] for shape in given))
+        case Stack(_, axis) if 0 <= axis <= len(first) and len(set(given)) == 1:
+            return (*first[:axis], len(given), *first[axis:])
+        case Length(_, axis):
+            return _length_shape(first, axis)
+        case WeightNorm(_, _, axis):
+            length = _length_shape(given[1], axis)
+            if length is not None and prod(length) == prod(first):
+                return given[1]
+        case Fold(_, axis) if axis in axes and set(given[1:]) <= {(first[axis],)}:
+            return first
+    return None
+
+
+def _length_shape(shape: Shape, axis: int | None) -> Shape | None:
+    if axis is None:
+        return ()
+    return (shape[axis],) if 0 <= axis < len(shape) else None
+
+
+def resized(shape: Shape, axis: int, size: int) -> Shape:
+    """`shape` with another size along one axis."""
+    return (*shape[:axis], size, *shape[axis + 1 :])
