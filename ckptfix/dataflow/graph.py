@@ -1,0 +1,103 @@
+"""The dataflow graph, and the state of the run that is recording it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any
+
+from ckptfix.dataflow.axes import Axis, Join, Mark
+from ckptfix.errors import Locator
+
+FIRM: frozenset[str] = frozenset()
+OPAQUE = frozenset({"<opaque>"})  # The shape is a guess that no other input would correct.
+
+# Operators that only move elements, and those that also leave some out.
+LAYOUT = frozenset({"reshape", "permute", "expand"})
+SELECTION = frozenset({"slice", "pick", "item"})
+COMMUTATIVE = frozenset({"add", "mul", "maximum", "minimum", "eq", "ne", "and", "or", "either"})
+PREDICATES = frozenset({"eq", "ne", "lt", "le", "gt", "ge", "isnan", "isinf", "isfinite"})
+
+
+class Depends(IntEnum):
+    NOTHING = 0
+    WEIGHTS = 1
+    INPUTS = 2
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    """One operation. Its `arguments` are the plain values that shape it."""
+
+    op: str
+    inputs: tuple[Node, ...]
+    arguments: tuple[Any, ...]
+    axes: tuple[Axis, ...]
+    depends: Depends = Depends.NOTHING
+    guessed: frozenset[str] = FIRM  # The inputs whose guessed rank this node's rank rests on.
+    pointwise: bool = False  # Each channel of the result comes from that channel alone.
+    joins: Sequence[Join] = ()
+    marks: Sequence[Mark] = ()
+    detail: Any = None  # A weight's tensor, a slice's `Cut`, a product's `Roles`.
+    where: Locator | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One way into a model, such as `forward` in training mode, and what it returns."""
+
+    name: str
+    outputs: tuple[tuple[str, Node], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Dataflow:
+    """A model's entries. `identities` names the weight nodes that are saved."""
+
+    entries: tuple[Entry, ...]
+    identities: Mapping[Node, int]
+    failures: tuple[tuple[str, Locator | None], ...] = ()  # Code that could not be followed.
+
+
+class Misfit(BaseException):
+    """The guessed rank of some inputs is too low. Scripts cannot catch this."""
+
+    def __init__(self, inputs: frozenset[str], by: int) -> None:
+        self.inputs, self.by = inputs, by
+
+
+@dataclass(slots=True)
+class Recording:
+    """What operations need to know of the run that they are part of."""
+
+    here: Callable[[], Locator | None] = lambda: None
+    framework: str = "torch"  # Whose spelling of tensor methods applies.
+    open_ranks: set[str] = field(default_factory=set)  # Inputs whose rank may still be raised.
+    undecided: list[Any] = field(default_factory=list)  # Unknown conditions being followed.
+    nodes: int = 0
+
+    def misfit(self, *nodes: Node, by: int = 1) -> None:
+        """Report shapes that do not fit. If a guess is to blame, the run starts again."""
+        blamed = frozenset(name for node in nodes for name in node.guessed) & self.open_ranks
+        if blamed and by > 0:
+            raise Misfit(blamed, by)
+
+
+recording = Recording()
+
+
+def in_order(roots: Iterable[Node], inputs: Callable[[Node], Iterable[Node]]) -> list[Node]:
+    """Return the nodes that `roots` need, each after its inputs."""
+    order: list[Node] = []
+    seen: set[Node] = set()
+    stack = [(root, False) for root in roots][::-1]
+    while stack:
+        node, ready = stack.pop()
+        if ready:
+            order.append(node)
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            stack += [(each, False) for each in inputs(node) if each not in seen][::-1]
+    return order

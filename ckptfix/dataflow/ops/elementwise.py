@@ -1,0 +1,176 @@
+"""Operations that keep the order of channels: arithmetic, activations, reductions, norms."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ckptfix.dataflow import sizes
+from ckptfix.dataflow.axes import UNIT, Axis, Join, join, new_axis
+from ckptfix.dataflow.graph import FIRM, LAYOUT, OPAQUE, Depends, Node, recording
+from ckptfix.dataflow.ops.layout import reshape
+from ckptfix.dataflow.tensor import Tensor, as_tensor, make, static
+
+Axes = int | Sequence[int] | None
+_NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "div": 1, "pow": 1}
+
+
+def meet(a: Axis, b: Axis, joins: list[Join], *blamed: Node) -> Axis:
+    """Join two axes that broadcast against each other."""
+    if a is b or not a.digits or not b.digits:
+        return a if a.digits else b
+    if sizes.agree(a.size, b.size):
+        return join(a, b, joins)
+    recording.misfit(*blamed)
+    return a if isinstance(a.size, int) else b
+
+
+def broadcast(nodes: Sequence[Node], joins: list[Join]) -> tuple[Axis, ...]:
+    """Return the axes of a pointwise result. Data leads, and weights and constants follow."""
+    first, *others = sorted(nodes, key=lambda node: (OPAQUE <= node.guessed, -node.depends))
+    axes = first.axes
+    for other in others:
+        if other.axes is axes or not other.axes or OPAQUE <= other.guessed - first.guessed:
+            continue
+        if len(other.axes) > len(axes) > 0 and not other.guessed & recording.open_ranks:
+            recording.misfit(first, by=len(other.axes) - len(axes))
+        rank = max(len(axes), len(other.axes))
+        ours, theirs = ((UNIT,) * (rank - len(each)) + each for each in (axes, other.axes))
+        lower = (other,) if 0 < len(other.axes) < len(axes) and other.guessed else (first, other)
+        axes = tuple(meet(a, b, joins, *lower) for a, b in zip(ours, theirs, strict=True))
+    return axes
+
+
+def pointwise(name: str, /, *operands: Any, **settings: Any) -> Tensor:
+    """Any operation element by element. Numbers may stand among the operands."""
+    if name in _NEUTRAL and isinstance(operands[0], Tensor):
+        if isinstance(operands[1], int | float) and operands[1] == _NEUTRAL[name]:
+            return Tensor(operands[0].node)
+    nodes = [as_tensor(each).node for each in operands if each is not None]
+    joins: list[Join] = []
+    axes = broadcast(nodes, joins) if len(nodes) > 1 else nodes[0].axes
+    result = make(name, nodes, axes, *static(settings), pointwise=True, joins=joins)
+    if OPAQUE <= result.node.guessed:
+        if any(node.depends is Depends.INPUTS and not OPAQUE <= node.guessed for node in nodes):
+            result.node.guessed -= OPAQUE
+    return result
+
+
+def identity(x: Any) -> Any:
+    """Casts, copies and dropout, which change nothing that matters here."""
+    return Tensor(x.node) if isinstance(x, Tensor) else x
+
+
+def either(a: Tensor, b: Tensor) -> Tensor:
+    """The value after a branch whose condition is unknown."""
+    if a.node is b.node:
+        return a
+    lead = min(a.node, b.node, key=lambda node: (OPAQUE <= node.guessed, -node.depends))
+    axes, joins = lead.axes, list[Join]()
+    if len(a.node.axes) == len(b.node.axes) and (OPAQUE <= a.node.guessed) == (
+        OPAQUE <= b.node.guessed
+    ):
+        axes = tuple(
+            join(x, y, joins) if sizes.same(x.size, y.size) else new_axis(tag=x.tag)
+            for x, y in zip(a.node.axes, b.node.axes, strict=True)
+        )
+    return make("either", (a.node, b.node), axes, joins=joins, guessed=lead.guessed)
+
+
+def _positions(x: Tensor, axes: Axes) -> list[int]:
+    if axes is None or (isinstance(axes, tuple | list) and not axes):
+        return list(range(x.rank))
+    listed = list(axes) if isinstance(axes, Sequence) else [axes]
+    x.position(max(listed, key=abs))
+    return sorted(x.position(axis) for axis in listed)
+
+
+def reduce(name: str, x: Any, axes: Axes = None, keep: bool = False) -> Tensor:
+    """`sum`, `mean`, `max`, `var` and the like."""
+    x = as_tensor(x)
+    gone = _positions(x, axes)
+    kept = [UNIT if at in gone else axis for at, axis in enumerate(x.node.axes)]
+    result = [axis for at, axis in enumerate(kept) if keep or at not in gone]
+    traits = {"guessed": FIRM} if axes is None and not keep else {}
+    return make(name, (x.node,), result, *(at - x.rank for at in gone), **traits)
+
+
+def along(name: str, x: Any, axes: Axes = -1, *arguments: Any) -> Tensor:
+    """An operation across some axes that keeps the shape: `cumsum`, `tril`, `l2_normalize`."""
+    x = as_tensor(x)
+    over = tuple(at - x.rank for at in _positions(x, axes))
+    return make(name, (x.node,), x.node.axes, over, *static(arguments))
+
+
+def softmax(x: Any, axis: int = -1) -> Tensor:
+    """Softmax. In attention, its axis tells the keys from the queries, however they are spelt."""
+    x = as_tensor(x)
+    at = x.position(axis) - x.rank
+    _find_keys(x.node, at, depth=12)
+    return along("softmax", x, at)
+
+
+def _find_keys(node: Node, at: int, depth: int) -> None:
+    if node.depends is not Depends.INPUTS or not depth or len(node.axes) < -at:
+        return
+    if node.op == "product":
+        if all(each.depends is Depends.INPUTS for each in node.inputs):
+            node.detail.keys = node.detail.suppliers[at]
+            if any(d.source.learned for d in node.axes[at].digits):
+                recording.misfit(node)  # Attention runs over positions, hardly ever over channels.
+    elif node.op == "permute":
+        _find_keys(node.inputs[0], node.arguments[at] - len(node.axes), depth - 1)
+    elif node.pointwise or node.op in LAYOUT or node.op in ("either", "cat"):
+        for each in node.inputs:
+            if len(each.axes) >= -at and (
+                node.op != "reshape" or each.axes[at].like(node.axes[at])
+            ):
+                _find_keys(each, at, depth - 1)
+
+
+def per_channel(x: Tensor, vector: Any, axis: int) -> Tensor:
+    """Shape a vector so that it broadcasts along one axis of `x`."""
+    trailing = x.position(axis) - x.rank
+    return as_tensor(vector) if trailing == -1 else reshape(vector, (-1, *[1] * (-trailing - 1)))
+
+
+def affine(x: Any, scale: Any = None, shift: Any = None, axis: int | None = None) -> Tensor:
+    """`x * scale + shift`, with vectors along `axis`, or against the last axes if that is None."""
+    x = as_tensor(x)
+    for name, operand in (("mul", scale), ("add", shift)):
+        if operand is not None:
+            x = pointwise(name, x, operand if axis is None else per_channel(x, operand, axis))
+    return Tensor(x.node)
+
+
+def normalize(kind: str, x: Any, axes: Axes = -1, eps: Any = None) -> Tensor:
+    """`layer_norm`, `rms_norm` or `instance_norm` without its scale and shift."""
+    return along(kind, x, axes, eps)
+
+
+def group_norm(x: Any, groups: Any, eps: Any = None, axis: int = 1) -> Tensor:
+    """Group norm without its scale and shift."""
+    x = as_tensor(x)
+    at = x.position(axis)
+    result = make("group_norm", (x.node,), x.node.axes, *static((groups, eps)))
+    if not sizes.same(sizes.resolve(groups), 1):
+        channels = x.node.axes[at]
+        result.node.joins = [(channels, new_axis(channels.size, fixed=True))]
+    return result
+
+
+def batch_norm(x: Any, mean: Any, variance: Any, eps: Any = 1e-5, axis: int = 1) -> Tensor:
+    """Batch norm in evaluation mode, without its scale and shift."""
+    x = as_tensor(x)
+    statistics = [per_channel(x, each, axis) for each in (mean, variance) if each is not None]
+    result = pointwise("batch_norm", x, *statistics, eps=eps)
+    result.node.detail = eps
+    return result
+
+
+def weight_norm(length: Any, direction: Any, axis: int | None) -> Tensor:
+    """`length * direction / norm(direction)`, with the norm over every axis but `axis`."""
+    direction = as_tensor(direction)
+    axis = None if axis is None else direction.position(axis)
+    nodes = (as_tensor(length).node, direction.node)
+    return make("weight_norm", nodes, direction.node.axes, axis)

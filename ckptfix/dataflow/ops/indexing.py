@@ -1,0 +1,290 @@
+"""Taking tensors apart and putting them together."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+
+from ckptfix.dataflow import axes as algebra
+from ckptfix.dataflow import sizes
+from ckptfix.dataflow.axes import UNIT, Axis, Digit, Join, Source, new_axis
+from ckptfix.dataflow.graph import OPAQUE, PREDICATES, Depends, Node, recording
+from ckptfix.dataflow.ops.create import item, opaque
+from ckptfix.dataflow.ops.layout import squeeze, unsqueeze
+from ckptfix.dataflow.ops.elementwise import broadcast, meet
+from ckptfix.dataflow.sizes import Symbol, resolve, same
+from ckptfix.dataflow.tensor import Tensor, as_tensor, make, static
+from ckptfix.dataflow.unknown import Unknown
+
+
+def _bound(value: Any) -> Any:
+    return None if value is None else resolve(value.item() if isinstance(value, Tensor) else value)
+
+
+def _replaced(x: Tensor, at: int, axis: Axis) -> tuple[Axis, ...]:
+    return (*x.node.axes[:at], axis, *x.node.axes[at + 1 :])
+
+
+def narrow(x: Any, axis: int, start: Any = None, stop: Any = None, step: Any = None) -> Tensor:
+    """`x[start:stop:step]` along one axis."""
+    x = as_tensor(x)
+    at = x.position(axis)
+    old, start, stop, step = x.node.axes[at], _bound(start), _bound(stop), _bound(step)
+    size = old.size
+    if isinstance(size, int) and not any(isinstance(b, Symbol) for b in (start, stop, step)):
+        chosen = range(size)[start:stop:step]
+        if chosen == range(size):
+            return Tensor(x.node)
+        if chosen.step < 0:
+            return pick(x, at, chosen)
+        where = (at - x.rank, static(slice(chosen.start, chosen.stop, chosen.step)))
+        if chosen and (made := algebra.cut(x.node.axes, at, chosen)):
+            return make("slice", (x.node,), made[0], *where, detail=made[1], marks=made[2])
+        return make("slice", (x.node,), _replaced(x, at, algebra.pick(old, chosen)), *where)
+    start, step = 0 if start is None else start, 1 if step is None else step
+    end = size if stop is None else size + stop if isinstance(stop, int) and stop < 0 else stop
+    if same(start, 0) and same(step, 1) and same(end, size):
+        return Tensor(x.node)
+    begin = size + start if isinstance(start, int) and start < 0 else start
+    if stop is None and isinstance(start, int) and isinstance(step, int) and step > max(1, start):
+        length = size // step
+    elif isinstance(start, int) and start < 0 and (stop is None or isinstance(stop, int)):
+        length = min(stop or 0, 0) - start
+    else:
+        length = (end - begin) // step
+    axes = _replaced(x, at, new_axis(length, tag=old.tag))
+    return make("slice", (x.node,), axes, at - x.rank, static(slice(start, stop, step)))
+
+
+def pick(x: Any, axis: int, indices: Sequence[int]) -> Tensor:
+    """Known elements of one axis, in the order given."""
+    x = as_tensor(x)
+    at = x.position(axis)
+    old, size = x.node.axes[at], x.node.axes[at].size
+    if isinstance(size, int):
+        indices = tuple(index % size for index in indices)
+    new = algebra.pick(old, indices) if isinstance(size, int) else new_axis(len(indices))
+    return make("pick", (x.node,), _replaced(x, at, new), at - x.rank, tuple(indices))
+
+
+def select(x: Any, axis: int, index: Any) -> Tensor:
+    """One element of an axis, which goes."""
+    x = as_tensor(x)
+    at, index = x.position(axis), resolve(index)
+    if x.node.op == "cat" and x.node.arguments == (at - x.rank,) and isinstance(index, int):
+        if len(x.node.inputs) > index >= 0 and not any(n.axes[at].digits for n in x.node.inputs):
+            return squeeze(Tensor(x.node.inputs[index]), at)
+    one = narrow(x, at, index, None if same(index, -1) else index + 1)
+    return squeeze(one, at)
+
+
+def flip(x: Any, axes: int | Sequence[int]) -> Tensor:
+    x = as_tensor(x)
+    for axis in axes if isinstance(axes, Sequence) else [axes]:
+        size = x.shape[axis]
+        known = isinstance(size, int)
+        x = (
+            pick(x, axis, range(size)[::-1])
+            if known
+            else make("flip", (x.node,), x.node.axes, axis)
+        )
+    return Tensor(x.node)
+
+
+def roll(x: Any, shifts: Any, axes: Any = None) -> Tensor:
+    x = as_tensor(x)
+    listed = [list(each) if isinstance(each, Sequence) else [each] for each in (shifts, axes)]
+    for shift, axis in zip(*listed, strict=True):
+        along = x.node.axes[x.position(axis)] if axis is not None else UNIT
+        size = along.size
+        if isinstance(size, int) and isinstance(shift, int) and _has_channels(along):
+            x = pick(x, axis, [(index - shift) % size for index in range(size)])
+        else:
+            x = make("roll", (x.node,), x.node.axes, *static((shift, axis)))
+    return Tensor(x.node)
+
+
+def _has_channels(axis: Axis) -> bool:
+    return any(not digit.source.tag for digit in axis.digits)
+
+
+def gather(x: Any, axis: int, *indices: Any) -> Tensor:
+    """Look elements up by tensors, one for each axis from `axis` on: an embedding, say."""
+    x, nodes = as_tensor(x), [as_tensor(each).node for each in indices]
+    at = x.position(axis)
+    mask = len(nodes) == 1 and nodes[0].op in PREDICATES | {"not", "and", "or"}
+    if len(nodes) == 1 and not mask and nodes[0].depends is Depends.NOTHING:
+        known = Tensor(nodes[0]).tolist()
+        if isinstance(known, int):
+            return select(x, at, known)
+        if x.node.depends is not Depends.WEIGHTS or at == x.rank - 1:
+            if isinstance(known, list) and all(type(each) is int for each in known):
+                return pick(x, at, known)
+    stop = min(x.rank, at + (len(nodes[0].axes) if mask else len(nodes)))
+    found = (new_axis(),) if mask else broadcast(nodes, [])
+    result = make("gather", (x.node, *nodes), (*x.node.axes[:at], *found, *x.node.axes[stop:]))
+    # The indices were written for this order, so it cannot be changed behind their back.
+    looked_up = [each for each in x.node.axes[at:stop] if isinstance(each.size, int)]
+    result.node.joins = [(each, new_axis(each.size, fixed=True)) for each in looked_up]
+    result.node.detail = range(at, stop)
+    return result
+
+
+def index(x: Any, key: Any) -> Tensor:
+    """`x[key]`."""
+    x = as_tensor(x)
+    keys = list(key) if isinstance(key, tuple) else [key]
+    if isinstance(key, str) or (isinstance(key, int) and x.node.where and OPAQUE <= x.node.guessed):
+        return item(x, key)
+    used = sum(each is not None and each is not ... for each in keys)
+    x.require_rank(used, exactly=False)
+    x, at, lookups = Tensor(x.node), 0, list[tuple[int, Any]]()
+    for each in keys:
+        if each is None:
+            x, at = unsqueeze(x, at), at + 1
+        elif each is ...:
+            rest = keys[next(n for n, k in enumerate(keys) if k is ...) + 1 :]
+            at = x.rank - sum(k is not None for k in rest)
+        elif isinstance(each, slice):
+            x, at = narrow(x, at, each.start, each.stop, each.step), at + 1
+        elif isinstance(each, int | Unknown):
+            x = select(x, at, each)
+        else:
+            lookups.append((at, each))
+            at += 1
+    if not lookups:
+        return x
+    if lookups[-1][0] - lookups[0][0] >= len(lookups):
+        return opaque("gather", x, [each for _, each in lookups])
+    return gather(x, lookups[0][0], *(each for _, each in lookups))
+
+
+def assign(x: Tensor, key: Any, value: Any) -> None:
+    """`x[key] = value`."""
+    keys = key if isinstance(key, tuple) else (key,)
+    nodes = [x.node, as_tensor(value).node, *(k.node for k in keys if isinstance(k, Tensor))]
+    x.overwrite(make("assign", nodes, x.node.axes, static(keys), guessed=x.node.guessed))
+
+
+def split(x: Any, lengths: Any, axis: int = 0) -> tuple[Tensor, ...]:
+    """Consecutive pieces: of the given lengths, or all of one length but the last."""
+    x = as_tensor(x)
+    size = x.shape[axis]
+    if not isinstance(lengths, tuple | list):
+        count = sizes.divide(size, resolve(lengths))
+        count = count if isinstance(count, int) else -(-int(size) // int(lengths))
+        lengths = [lengths] * count
+    elif all(isinstance(resolve(each), int) for each in lengths):
+        if not sizes.agree(size, sum(map(int, lengths))):
+            recording.misfit(x.node)
+    edges = [0, *accumulate(resolve(each) for each in lengths)]
+    return tuple(narrow(x, axis, start, stop) for start, stop in pairwise(edges))
+
+
+def chunk(x: Any, count: int, axis: int = 0) -> tuple[Tensor, ...]:
+    x = as_tensor(x)
+    size, count = x.shape[axis], int(count)
+    if isinstance(size, int):
+        return split(x, -(-size // count), axis)
+    at = x.position(axis)
+    axes = _replaced(x, at, new_axis(size // count))
+    return tuple(make("slice", (x.node,), axes, at - x.rank, (n, count)) for n in range(count))
+
+
+def unbind(x: Any, axis: int = 0) -> tuple[Tensor, ...]:
+    x = as_tensor(x)
+    return tuple(select(x, axis, at) for at in range(x.shape[axis]))
+
+
+def cat(tensors: Sequence[Any], axis: int = 0) -> Tensor:
+    if isinstance(tensors, Tensor | Unknown):
+        return opaque("cat", tensors)
+    parts = [as_tensor(each) for each in tensors]
+    parts = [p for p in parts if not any(same(size, 0) for size in p.shape)] or parts[:1]
+    if len(parts) == 1:
+        return Tensor(parts[0].node)
+    rank = max(part.rank for part in parts if not OPAQUE <= part.node.guessed or part is parts[0])
+    for part in parts:
+        part.require_rank(max(rank, 1), exactly=part.rank > rank)
+    at = max(part.position(axis) for part in parts)
+    nodes = [part.node for part in parts]
+    if (folded := _space_to_depth(nodes, at)) is not None:
+        return folded
+    joins: list[Join] = []
+    lead, *others = sorted(nodes, key=lambda node: -node.depends)
+    axes = list(lead.axes)
+    for other in others:
+        for n, each in enumerate(other.axes[: len(axes)]):
+            axes[n] = axes[n] if n == at else meet(axes[n], each, joins, lead, other)
+    members = tuple((node, node.axes[at]) for node in nodes)
+    axes[at] = new_axis(sum(each.size for _, each in members), members=members)
+    _note_rejoined(nodes)
+    return make("cat", nodes, axes, at - len(axes), joins=joins, where=recording.here())
+
+
+def _note_rejoined(nodes: list[Node]) -> None:
+    mixed = [digit.source.mixes for n in nodes for axis in n.axes for digit in axis.digits]
+    for source in mixed:
+        if source and mixed.count(source) > 1:
+            source.rejoined = True
+
+
+def _space_to_depth(nodes: list[Node], at: int) -> Tensor | None:
+    """Read a concatenation of every phase of `x[:, i::2, j::2]` as the reshape that it is."""
+    phases: list[dict[int, tuple[int, int]]] = []
+    bases = set()
+    for node in nodes:
+        phases.append({})
+        while node.op == "slice" and len(bounds := node.arguments[1]) == 4 and bounds[3] != 1:
+            phases[-1][node.arguments[0]] = (bounds[1], bounds[3])
+            node = node.inputs[0]
+        bases.add(node)
+    base = bases.pop()
+    strided = phases[0].keys()
+    if bases or not strided or at - len(base.axes) in strided:
+        return None
+    if any(each.keys() != strided for each in phases):
+        return None
+    # The axis whose phase changes last is the slowest.
+    changes = {n: next((i for i, p in enumerate(phases) if p[n][0]), 0) for n in strided}
+    digits = []
+    for n in sorted(strided, key=lambda n: -changes[n]):
+        step = phases[0][n][1]
+        if not changes[n] or [p[n] for p in phases] != [
+            (i // changes[n] % step, step) for i in range(len(phases))
+        ]:
+            return None
+        last = base.axes[n].digits[-1]
+        digits.append(Digit(last.source, step, last.stride))
+    if not same(sizes.product(digit.size for digit in digits), len(nodes)):
+        return None
+    axes = list(nodes[0].axes)
+    axes[at] = algebra.merge([*digits, *base.axes[at].digits])
+    return make("reshape", (base,), axes, *(static(axis.size) for axis in axes))
+
+
+def stack(tensors: Sequence[Any], axis: int = 0) -> Tensor:
+    if isinstance(tensors, Tensor | Unknown):
+        return opaque("cat", tensors)
+    return cat([unsqueeze(each, axis) for each in tensors], axis)
+
+
+def pad(x: Any, widths: Any, *arguments: Any) -> Tensor:
+    """Pad the last axes. `widths` gives what goes before and after each, the last axis first."""
+    x = as_tensor(x)
+    if isinstance(widths, Unknown):
+        return opaque("pad", x)
+    axes = list(x.require_rank(len(widths) // 2, exactly=False))
+    for n in range(len(widths) // 2):
+        before, after, old = resolve(widths[2 * n]), resolve(widths[2 * n + 1]), axes[-1 - n]
+        if not (same(before, 0) and same(after, 0)):
+            source = Source(resolve(old.size + before + after), old.tag)
+            if _has_channels(old) and isinstance(before, int) and isinstance(after, int):
+                if min(before, after) >= 0:
+                    edges = [((None, new_axis(w)),) if w else () for w in (before, after)]
+                    source.members = (*edges[0], (x.node, old), *edges[1])
+            axes[-1 - n] = algebra.along(source)
+    if all(a is b for a, b in zip(axes, x.node.axes, strict=True)):
+        return Tensor(x.node)
+    return make("pad", (x.node,), axes, *static((widths, *arguments)))
