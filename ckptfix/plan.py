@@ -4,9 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from os import PathLike, fspath
+from typing import TYPE_CHECKING, Any
 
-from ckptfix.errors import Position
-from ckptfix.recipes import Recipe, Shape
+from ckptfix.errors import Position, Refusal
+from ckptfix.recipes import Recipe, Shape, Take
+
+if TYPE_CHECKING:
+    from ckptfix.fix import Report
+
+PathName = str | PathLike[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +28,7 @@ class Side:
     frozen: frozenset[str] = frozenset()  # Parameters that the code keeps from training.
     classes: Mapping[str, str] = field(default_factory=dict)  # Module path to class; root is "".
     paths: Mapping[str, str] = field(default_factory=dict)  # Attribute paths that differ from keys.
+    digest: str = ""  # Of how the code uses its keys: tells apart the two sides of a swap.
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,9 +85,72 @@ class Plan:
     merged: tuple[tuple[str, ...], ...] = ()
     notes: tuple[Note, ...] = ()
     questions: tuple[Question, ...] = ()
+    backwards: bool = False  # Whether `reverse` made it. A swap is otherwise its own reverse.
+
+    @property
+    def changed(self) -> bool:
+        """Whether a checkpoint of the old model needs rewriting, if only for its optimizer."""
+        return bool(
+            self.dropped
+            or self.fresh
+            or self.merged
+            or self.old.framework != self.new.framework
+            or self.old.parameters != self.new.parameters
+            or self.old.shapes.keys() != self.new.shapes.keys()
+            or any(rule.recipe != Take(key) for key, rule in self.rules.items())
+        )
+
+    def require_complete(self) -> None:
+        """Raise the first open question, if there is one."""
+        if self.questions:
+            first = self.questions[0]
+            raise Refusal(
+                first.position or self.new.name,
+                first.message,
+                f"answer the plan's open questions ({len(self.questions)}) with map, drop or fresh",
+            )
+
+    # The machinery behind these methods is imported on use, to keep start-up short.
 
     def identity(self) -> str:
         """A short hash of what the plan does. Names, reasons and positions have no part in it."""
-        from ckptfix.plan_json import identity
+        from ckptfix.plans.files import identity
 
         return identity(self)
+
+    def save(self, path: PathName) -> None:
+        """Write the plan as JSON. An earlier plan at `path` is replaced, but no other file."""
+        from ckptfix.plans.files import save
+
+        save(self, fspath(path))
+
+    @staticmethod
+    def load(path: PathName) -> Plan:
+        """Read a saved plan, and check that it is sound."""
+        from ckptfix.plans.files import load
+
+        return load(fspath(path))
+
+    def reverse(self) -> Plan:
+        """The plan that gives back every old tensor, bit for bit, or a `Refusal`."""
+        from ckptfix.plans.reverse import reverse
+
+        return reverse(self)
+
+    def then(self, other: Plan) -> Plan:
+        """One plan that does this one's work and then the other's."""
+        from ckptfix.plans.compose import compose
+
+        return compose(self, other)
+
+    def apply(self, src: PathName, dst: PathName | None = None, **options: Any) -> Report:
+        """Rewrite a checkpoint. The options are the fields of `ckptfix.fix.Options`."""
+        from ckptfix.fix import Options, apply
+
+        return apply(self, fspath(src), fspath(src if dst is None else dst), Options(**options))
+
+    def convert(self, state_dict: Mapping[str, Any]) -> dict[str, Any]:
+        """The new model's state dict, from the old one's tensors in memory."""
+        from ckptfix.fix import convert
+
+        return convert(self, state_dict)
