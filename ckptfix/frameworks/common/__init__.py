@@ -1,0 +1,1 @@
+"""What the stand-ins share. Signatures are torch's, which the other frameworks mirror or adapt."""
