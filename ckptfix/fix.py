@@ -1,0 +1,155 @@
+"""The last stage: reading what a checkpoint holds, and rewriting it by a plan."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ckptfix.errors import Refusal
+from ckptfix.formats.checkpoint import Checkpoint, Unsupported
+from ckptfix.formats.detection import Sources
+from ckptfix.formats.tensor import forget_blocks
+from ckptfix.recipes import Shape
+from ckptfix.rewriting import paths
+from ckptfix.rewriting.options import Options, Report
+from ckptfix.rewriting.paths import PathName, is_checkpoint
+from ckptfix.rewriting.tree import all_tensors, walk
+
+if TYPE_CHECKING:
+    from ckptfix.model import Evidence
+    from ckptfix.plan import Plan
+    from ckptfix.rewriting.copying import Progress
+
+__all__ = [
+    "Contents",
+    "Entry",
+    "Options",
+    "Report",
+    "apply",
+    "check_paths",
+    "convert",
+    "describe",
+    "is_checkpoint",
+    "read_stamp",
+    "survey",
+]
+
+# Each function imports its own machinery, so that `show` does not wait for that of `apply`.
+
+
+class Entry(NamedTuple):
+    shape: Shape
+    dtype: str
+
+
+@dataclass(frozen=True, slots=True)
+class Contents:
+    format: str
+    tensors: dict[str, Entry]  # By dotted path from the top of the file.
+    stamp: str | None
+
+
+def describe(src: PathName) -> Contents:
+    """List every tensor in a checkpoint."""
+    with _opened(src) as (checkpoint, _, _):
+        tensors = {key: Entry(t.shape, t.dtype) for key, t in all_tensors(checkpoint.root)}
+        return Contents(checkpoint.format, tensors, checkpoint.stamp)
+
+
+def read_stamp(src: PathName) -> str | None:
+    """The stamp of the last rewrite, if the checkpoint has not been saved again since."""
+    with _opened(src) as (checkpoint, _, _):
+        return checkpoint.stamp
+
+
+def survey(src: PathName, key: str | None = None) -> Evidence:
+    """Gather what a checkpoint and its configs say about the model that saved it."""
+    from ckptfix.model import Evidence
+    from ckptfix.rewriting.survey import candidate_states, configs_beside, stored_configs
+
+    with _opened(src) as (checkpoint, path, _):
+        nodes = list(walk(checkpoint.root))
+        configs = [*stored_configs(nodes), *configs_beside(path)]
+        return Evidence(candidate_states(checkpoint, nodes, key), configs)
+
+
+def check_paths(src: PathName, dst: PathName | None, options: Options) -> None:
+    """Make the checks that need neither a plan nor the checkpoint's content."""
+    paths.destination(src, dst, options)
+
+
+def apply(
+    plan: Plan,
+    src: PathName,
+    dst: PathName | None,
+    options: Options = Options(),  # noqa: B008 (it is frozen)
+    progress: Progress | None = None,
+) -> Report:
+    """Rewrite `src` as `dst`, which appears whole or not at all."""
+    from ckptfix.rewriting.changes import Changes
+    from ckptfix.rewriting.conversion import convert_to, target_format
+    from ckptfix.rewriting.copying import Meter, write_members
+    from ckptfix.rewriting.output import staged
+    from ckptfix.rewriting.rewrite import Outcome, rewrite
+
+    plan.require_complete()
+    target = paths.destination(src, dst, options)
+    stamp = plan.identity() if options.stamp is None else options.stamp
+    with _opened(src) as (checkpoint, path, sources):
+        changes = Changes(plan)
+        other_format = (
+            None if options.in_place else target_format(checkpoint, path, target, changes)
+        )
+        up_to_date = checkpoint.stamp == stamp
+        if up_to_date:
+            changes = changes.already_made()
+        if other_format:
+            checkpoint, outcome = convert_to(other_format, checkpoint, changes, options)
+        elif up_to_date:
+            outcome = Outcome()
+        else:
+            outcome = rewrite(checkpoint, changes, options)
+        checkpoint.stamp = stamp
+
+        size = sum(tensor.size for tensor in {t for _, t in all_tensors(checkpoint.root)})
+        if not options.dry_run and not (up_to_date and options.in_place):
+            meter = Meter(size, progress)
+            members = checkpoint.members(sources.status_for(path, checkpoint), outcome.touched)
+            with staged(target, replace=options.force or options.in_place) as staging:
+                write_members(staging, members, meter, options.jobs)
+                sources.check_unchanged()
+            meter.finish()
+            size = meter.done
+        return outcome.report(checkpoint.format, size, up_to_date)
+
+
+def convert(plan: Plan, state_dict: Mapping[str, Any]) -> dict[str, Any]:
+    """Rewrite tensors in memory. Those that only change their key are not copied."""
+    from ckptfix.rewriting.memory import convert_in_memory
+
+    plan.require_complete()
+    with _at("the state dict"):
+        return convert_in_memory(plan, state_dict)
+
+
+@contextmanager
+def _opened(src: PathName) -> Iterator[tuple[Checkpoint, Path, Sources]]:
+    path = paths.local(src)
+    with Sources() as sources, _at(str(src)):
+        yield paths.read(path, sources), path, sources
+
+
+@contextmanager
+def _at(where: str) -> Iterator[None]:
+    """Give refusals their place, and let go of working memory."""
+    try:
+        yield
+    except Unsupported as error:
+        raise Refusal(where, error.cause, error.remedy) from error
+    except RecursionError as error:
+        raise Refusal(where, "it is nested too deeply", "save the weights on their own") from error
+    finally:
+        forget_blocks()

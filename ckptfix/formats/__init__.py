@@ -1,0 +1,1 @@
+"""Checkpoint formats, one a module, behind the protocol in `checkpoint`."""

@@ -1,0 +1,1 @@
+"""The machinery that applies a plan to what a checkpoint holds, whatever its format."""

@@ -1,0 +1,117 @@
+"""Writing pieces to files. Ranges of a source are copied by the kernel, or shared if it can."""
+
+from __future__ import annotations
+
+import errno
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import BinaryIO
+
+from ckptfix.formats.checkpoint import Member
+from ckptfix.formats.pieces import PAGE, Piece, Span, buffers
+from ckptfix.rewriting.output import take_permissions
+
+Progress = Callable[[int, int], None]
+
+_WORTH_A_CALL = 32 << 10  # Shorter ranges go through the write buffer.
+_STEP = 64 << 20  # Between two reports of progress.
+_NO_KERNEL_COPY = (errno.EXDEV, errno.ENOSYS, errno.EINVAL, errno.EOPNOTSUPP, errno.EPERM)
+
+
+class Meter:
+    """Counts written bytes from any thread, and stops the others once one has failed."""
+
+    def __init__(self, total: int, progress: Progress | None) -> None:
+        self.total, self.done, self.stopped = total, 0, False
+        self._progress, self._shown, self._lock = progress, 0, threading.Lock()
+
+    def add(self, size: int) -> None:
+        if self.stopped:
+            raise InterruptedError
+        with self._lock:
+            self.done += size
+            if self._progress and self.done - self._shown >= 1 << 20:
+                self._shown = self.done
+                self._progress(min(self.done, self.total), self.total)
+
+    def finish(self) -> None:
+        if self._progress:
+            self._progress(self.total, self.total)
+
+
+def write_members(root: Path, members: Mapping[str, Member], meter: Meter, jobs: int) -> None:
+    """Write files and folders under `root`, which the name "" stands for."""
+    folders = {root / name: each for name, each in members.items() if each.pieces is None}
+    files = {root / name: each for name, each in members.items() if each.pieces is not None}
+    for path in sorted(folders):
+        path.mkdir()
+    if jobs > 1 and len(files) > 1:
+        _side_by_side(files, meter, jobs)
+    else:
+        for path, member in files.items():
+            _write_file(path, member, meter)
+    for path, member in folders.items():
+        take_permissions(path, member.like)
+        path.chmod(path.stat().st_mode | 0o700)  # Or it could be neither moved nor cleared away.
+
+
+def _side_by_side(files: Mapping[Path, Member], meter: Meter, jobs: int) -> None:
+    from concurrent.futures import ThreadPoolExecutor, as_completed
+
+    with ThreadPoolExecutor(jobs) as pool:
+        try:
+            for job in as_completed([pool.submit(_write_file, *f, meter) for f in files.items()]):
+                job.result()
+        except BaseException:
+            meter.stopped = True
+            raise
+
+
+def _write_file(path: Path, member: Member, meter: Meter) -> None:
+    with path.open("xb", buffering=1 << 18) as output:
+        in_kernel = hasattr(os, "copy_file_range")
+        for piece in _merged(member.pieces or ()):
+            if in_kernel and isinstance(piece, Span) and piece.size >= _WORTH_A_CALL:
+                piece = _copy_in_kernel(piece, output, meter)
+                in_kernel = not piece.size
+            for buffer in buffers([piece]):
+                meter.add(output.write(buffer))
+    take_permissions(path, member.like)
+
+
+def _merged(pieces: Iterable[Piece]) -> Iterator[Piece]:
+    """Join ranges that follow one another in their source."""
+    run: Span | None = None
+    for piece in pieces:
+        if not isinstance(piece, Span):
+            yield from (run, piece) if run else (piece,)
+            run = None
+        elif run and run.file is piece.file and run.offset + run.size == piece.offset:
+            run = Span(run.file, run.offset, run.size + piece.size)
+        else:
+            yield from (run,) if run else ()
+            run = piece
+    yield from (run,) if run else ()
+
+
+def _copy_in_kernel(span: Span, output: BinaryIO, meter: Meter) -> Span:
+    """Return what is left, which is nothing unless the kernel cannot copy between these files."""
+    output.flush()
+    while span.size:
+        # Blocks are shared only by a call that starts on the edge of one.
+        count = min(span.size, -span.offset % PAGE or _STEP)
+        try:
+            copied = os.copy_file_range(
+                span.file.stream.fileno(), output.fileno(), count, span.offset
+            )
+        except OSError as error:
+            if error.errno not in _NO_KERNEL_COPY:
+                raise
+            copied = 0
+        if not copied:
+            break
+        meter.add(copied)
+        span = span.cut(copied, span.size)
+    return span

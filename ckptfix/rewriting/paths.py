@@ -1,0 +1,99 @@
+"""Where a checkpoint comes from and where it goes."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from ckptfix.errors import BadInput
+from ckptfix.formats.checkpoint import Checkpoint
+from ckptfix.formats.detection import Sources, container_at, read_file, reading
+from ckptfix.rewriting.options import Options
+from ckptfix.rewriting.output import already_there
+
+PathName = str | os.PathLike[str]
+
+
+def is_on_hub(src: PathName) -> bool:
+    return os.fspath(src).startswith("hf:/")  # A Path keeps only one of the two slashes.
+
+
+def local(src: PathName) -> Path:
+    if is_on_hub(src):
+        from ckptfix.rewriting.hub import download
+
+        return download(os.fspath(src))
+    return Path(src)
+
+
+def read(path: Path, sources: Sources) -> Checkpoint:
+    if os.path.isdir(path):
+        from ckptfix.formats.folder import read_folder
+
+        return read_folder(path, sources)
+    return read_file(sources.open(path))
+
+
+def is_checkpoint(path: PathName) -> bool:
+    """Whether a path holds a checkpoint, sound or not, rather than a script or a plan."""
+    if is_on_hub(path):
+        return True
+    try:
+        if os.path.isdir(path):
+            from ckptfix.formats.folder import holds_checkpoints
+
+            return holds_checkpoints(Path(path))
+        return os.path.isfile(path) and container_at(Path(path)) is not None
+    except OSError:
+        return False
+
+
+def destination(src: PathName, dst: PathName | None, options: Options) -> Path:
+    """The path to write, once it is sure that writing there loses nothing unasked."""
+    source = Path(src)
+    if not is_on_hub(src):
+        with reading(source):
+            source.stat()
+    if options.in_place:
+        if is_on_hub(src):
+            raise BadInput(str(src), "the hub cannot be changed in place", "name an output")
+        if dst is not None and Path(dst) != source:
+            raise BadInput(str(dst), "--in-place takes the place of an output", "give only one")
+        # A link to a file is replaced, not followed: others may share its target, as in a cache.
+        return source.resolve() if source.is_dir() else source
+    if dst is None:
+        raise BadInput(str(src), "there is no output", "name one, or give --in-place")
+    target = Path(dst)
+    if not is_on_hub(src):
+        _check_apart(source, target)
+    if not os.path.isdir(target.parent):
+        raise BadInput(str(dst), f"there is no folder '{target.parent}'", "create it first")
+    if os.path.isdir(target) and not (is_on_hub(src) or source.is_dir()):
+        raise BadInput(str(dst), "it is a folder", f"name a file, such as {target / source.name}")
+    if os.path.lexists(target):
+        if not options.force:
+            raise already_there(target)
+        _check_replaceable(target)
+    return target
+
+
+def _check_apart(source: Path, target: Path) -> None:
+    if os.path.exists(target) and target.samefile(source):
+        raise BadInput(
+            str(target), "it is the source itself", "name another output, or give --in-place"
+        )
+    inner, outer = Path(os.path.realpath(target)), Path(os.path.realpath(source))
+    if source.is_dir() and (inner.is_relative_to(outer) or outer.is_relative_to(inner)):
+        raise BadInput(
+            str(target), "one of it and the source is inside the other", "name an output beside it"
+        )
+
+
+def _check_replaceable(target: Path) -> None:
+    if target.is_dir():
+        if any(target.iterdir()) and not is_checkpoint(target):
+            raise BadInput(
+                str(target), "it is a folder that holds no checkpoint", "name another output"
+            )
+    elif target.exists() and not target.is_file():
+        raise BadInput(str(target), "it is not a regular file", "name another output")

@@ -1,0 +1,131 @@
+"""Applying a plan to the tree that a checkpoint holds. No tensor is moved until it is written."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from ckptfix.formats.checkpoint import Checkpoint, Unsupported
+from ckptfix.formats.tensor import Tensor
+from ckptfix.rewriting import keys, optimizer
+from ckptfix.rewriting.changes import Changes
+from ckptfix.rewriting.copies import Copy, Findings, find_copies
+from ckptfix.rewriting.moments import carry_states
+from ckptfix.rewriting.options import Options, Report
+from ckptfix.rewriting.recognition import check_not_sliced, no_model
+from ckptfix.rewriting.tree import Node, is_module, is_optimizer, listed, walk
+from ckptfix.rewriting.weights import Speller, install, new_tensors, ties_left_out
+
+
+@dataclass
+class Outcome:
+    """What has been done to a tree."""
+
+    tensors: int = 0
+    copies: list[str] = field(default_factory=list)
+    optimizers: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    touched: set[str] = field(default_factory=set)  # Entries of the root; in a folder, its files.
+
+    def report(self, format_name: str, size: int, up_to_date: bool) -> Report:
+        found = tuple(self.copies), tuple(self.optimizers), tuple(self.notes)
+        return Report(format_name, self.tensors, size, *found, up_to_date)
+
+
+def rewrite(checkpoint: Checkpoint, changes: Changes, options: Options) -> Outcome:
+    nodes = list(walk(checkpoint.root))
+    check_not_sliced(nodes)
+    found = find_copies(nodes, changes, options)
+    outcome = Outcome()
+    optimizers = [node for node in nodes if is_optimizer(node.value)]
+    for node in optimizers:  # First, while the weights still have their old keys.
+        _carry_optimizer(node, found, changes, options, outcome)
+    if not (found.copies or found.lists or (outcome.optimizers and not any(found.foreign))):
+        if not (optimizers and not any(found.foreign) and changes.keeps_positions):
+            raise no_model(nodes, changes.plan.old.name, options.key)
+    for copy in found.copies:
+        _rewrite_copy(copy, found, checkpoint, changes, options, outcome)
+    for node in found.lists:
+        _rewrite_list(node, changes, outcome)
+    if modules := [node.name for node in nodes if is_module(node.value)]:
+        outcome.notes.append(f"{listed(modules)}: a pickled module is left as it is")
+    return outcome
+
+
+def _carry_optimizer(
+    node: Node, found: Findings, changes: Changes, options: Options, outcome: Outcome
+) -> None:
+    if options.drop_optimizer:
+        optimizer.drop(node)
+        outcome.notes.append(f"dropped the optimizer state in '{node.name}'")
+    elif optimizer.Optimizer(node, changes).carry(found):
+        outcome.optimizers.append(node.name)
+    else:
+        return
+    outcome.touched.update(node.path[:1])
+
+
+def _rewrite_copy(
+    copy: Copy,
+    found: Findings,
+    checkpoint: Checkpoint,
+    changes: Changes,
+    options: Options,
+    outcome: Outcome,
+) -> None:
+    prefix = _stripped(copy, found) if options.strip_prefix else copy.prefix
+    spell = Speller(copy, changes, prefix, keep_wrappers=not options.strip_prefix)
+    tensors: dict[str, Tensor] = {}
+    if not copy.is_slot:
+        tensors = new_tensors(copy.tensors, changes)
+        left_out = ties_left_out(tensors, copy.tensors, changes, always=False)
+        tensors = {key: tensor for key, tensor in tensors.items() if key not in left_out}
+        _rename_tie_records(checkpoint.metadata, copy, left_out, spell)
+        outcome.tensors += len(tensors)
+        outcome.copies.append(copy.name)
+    elif options.drop_optimizer:
+        outcome.notes.append(f"dropped the optimizer state in '{copy.name}'")
+    else:
+        states = carry_states({k: {copy.name: v} for k, v in copy.tensors.items()}, changes)
+        tensors = {key: state[copy.name] for key, state in states.items()}
+        outcome.optimizers.append(copy.name)
+    install(copy, tensors, spell)
+    outcome.touched.update(copy.node.path[:1])
+
+
+def _stripped(copy: Copy, found: Findings) -> str:
+    """Only the first copy in a dict can lose all of its prefix."""
+    first = next(each for each in found.copies if each.node.value is copy.node.value)
+    if copy is first or copy.is_slot:
+        return copy.prefix.removesuffix(first.prefix)
+    return keys.unwrapped(copy.prefix, keys.WRAPPERS)
+
+
+def _rename_tie_records(
+    metadata: dict[str, str], copy: Copy, left_out: dict[str, str], spell: Speller
+) -> None:
+    """safetensors' `save_model` records each key that it leaves out, with the one that stays."""
+    ties = spell.changes.plan.old.ties
+    recorded = [metadata.pop(copy.prefix + key, None) for key in {*ties, *ties.values()}]
+    if any(recorded):
+        metadata |= {spell(key): spell(kept) for key, kept in left_out.items()}
+
+
+def _rewrite_list(node: Node, changes: Changes, outcome: Outcome) -> None:
+    if changes.keeps_positions:
+        return
+    plan = changes.plan
+    old = changes.parameters_like([tensor.shape for tensor in node.value])
+    with_frozen = len(old) == len(plan.old.parameters)
+    wanted = [key for key in plan.new.parameters if with_frozen or key not in plan.new.frozen]
+    tensors = new_tensors(dict(zip(old, node.value, strict=True)), changes)
+    absent = [key for key in wanted if key not in tensors]
+    if absent or not isinstance(node.value, list):
+        problem = f"has no values for {listed(absent)}" if absent else "is a tuple"
+        raise Unsupported(
+            f"'{node.name}' lists the parameters by position, and {problem}",
+            "give --key to fix only the model, and start that list afresh",
+        )
+    node.value[:] = [tensors[key] for key in wanted]
+    outcome.tensors += len(wanted)
+    outcome.copies.append(node.name)
+    outcome.touched.update(node.path[:1])
