@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Iterable
 from functools import lru_cache
-from itertools import accumulate, chain, groupby
+from itertools import accumulate, chain
 
 from ckptfix.errors import Refusal
 
@@ -59,8 +59,16 @@ def inverse(runs: Runs, size: int) -> Runs | None:
 
 
 @lru_cache(maxsize=1024)
-def by_part(runs: Runs, sizes: tuple[int, ...]) -> tuple[tuple[int, Runs], ...]:
-    """A slice of joined parts, as slices of single parts: pairs of a part's number and its runs."""
+def by_part(runs: Runs, sizes: tuple[int, ...]) -> tuple[tuple[tuple[int, Runs], ...], Runs]:
+    """A slice of joined parts, as one cut from each part and a shuffle of the joined cuts."""
     starts = [0, *accumulate(sizes)]
-    stretches = groupby(indices(runs), lambda index: bisect_right(starts, index) - 1)
-    return tuple((part, as_runs(i - starts[part] for i in stretch)) for part, stretch in stretches)
+    cuts: dict[int, list[int]] = {}
+    places = []
+    for index in indices(runs):
+        part = bisect_right(starts, index) - 1
+        cut = cuts.setdefault(part, [])
+        places.append((part, len(cut)))
+        cut.append(index - starts[part])
+    offsets = dict(zip(cuts, accumulate(map(len, cuts.values()), initial=0)))
+    order = as_runs(offsets[part] + place for part, place in places)
+    return tuple((part, as_runs(cut)) for part, cut in cuts.items()), order

@@ -55,7 +55,8 @@ class Simplifier:
 
     def _permute(self, source: Recipe, axes: tuple[int, ...]) -> Recipe:
         if isinstance(source, Permute):
-            source, axes = source.source, tuple(source.axes[axis] for axis in axes)
+            axes = tuple(source.axes[axis] for axis in axes)
+            source = source.source
         return source if list(axes) == sorted(axes) else Permute(source, axes)
 
     def _slice(self, source: Recipe, axis: int, runs: Runs) -> Recipe:
@@ -70,11 +71,15 @@ class Simplifier:
             case Concat(parts, along) if along != axis:
                 return self._concat((self._slice(part, axis, runs) for part in parts), along)
             case Concat(parts) if runs:
-                cuts = arithmetic.by_part(runs, tuple(self._shape(part)[axis] for part in parts))
-                # Parts that interleave are shorter left as one slice of the whole.
-                if len({part for part, _ in cuts}) == len(cuts):
-                    return self._concat((self._slice(parts[i], axis, r) for i, r in cuts), axis)
+                return self._slice_of_parts(parts, axis, runs)
         return Slice(source, axis, runs)
+
+    def _slice_of_parts(self, parts: tuple[Recipe, ...], axis: int, runs: Runs) -> Recipe:
+        cuts, order = arithmetic.by_part(runs, tuple(self._shape(part)[axis] for part in parts))
+        gathered = self._concat((self._slice(parts[i], axis, cut) for i, cut in cuts), axis)
+        if isinstance(gathered, Concat) and len(order) > 1:
+            return Slice(gathered, axis, order)
+        return self._slice(gathered, axis, order)
 
     def _concat(self, parts: Iterable[Recipe], axis: int) -> Recipe:
         kept: list[Recipe] = []

@@ -44,6 +44,15 @@ def test_a_change_and_its_reverse_cancel_out(recipes):
     assert not plan.then(plan.reverse()).changed
 
 
+def test_a_fusion_that_is_then_cut_across_its_seam_reverses():
+    first = plan_of({"a": (3,), "b": (3,)}, {"ab": Concat((Take("a"), Take("b")), 0)})
+    across = Slice(Take("ab"), 0, (range(1, 2), range(3, 6), range(2, 3)))
+    whole = first.then(plan_of(first.new.shapes, {"x": across, "y": rows("ab", 0, 1)}))
+    tensors = numbered(first.old.shapes)
+
+    assert as_lists(run(whole.reverse(), run(whole, tensors))) == as_lists(tensors)
+
+
 def test_a_tensor_that_is_renamed_and_then_dropped_is_dropped_under_its_first_name():
     first = plan_of({"a": (2,), "b": (2,)}, {"x": "a", "y": "b"})
     second = plan_of(first.new.shapes, {"x": "x"}, dropped={"y": "no longer saved"})
