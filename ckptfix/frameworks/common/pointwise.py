@@ -33,6 +33,11 @@ def pow_(input: Any, exponent: Any) -> Tensor:
     return ops.pointwise("pow", input, exponent)
 
 
+def round_(input: Any, decimals: Any = 0) -> Any:
+    scale = 10**decimals
+    return ops.pointwise("round", as_tensor(input) * scale) / scale
+
+
 def clamp(input: Any, min: Any = None, max: Any = None) -> Tensor:
     raised = as_tensor(input) if min is None else ops.pointwise("maximum", input, min)
     return raised if max is None else ops.pointwise("minimum", raised, max)
@@ -121,7 +126,7 @@ _UNARY = """abs absolute, neg negative, not logical_not bitwise_not, sign sgn, t
     asin arcsin, acos arccos, atan arctan, asinh arcsinh, acosh arccosh, atanh arctanh,
     sigmoid expit, lgamma gammaln, conj conj_physical, sqrt, rsqrt, exp, exp2, expm1, log, log2,
     log10, log1p, logit, sin, cos, tan, sinh, cosh, tanh, sinc, erf, erfc, erfinv, digamma, floor,
-    ceil, round, frac, isnan, isinf, isfinite, isneginf, isposinf, signbit, nan_to_num, angle,
+    ceil, frac, isnan, isinf, isfinite, isneginf, isposinf, signbit, nan_to_num, angle,
     real, imag, deg2rad, rad2deg, bernoulli, i0"""
 _BINARY = """mul multiply, floordiv floor_divide, mod remainder fmod, maximum fmax, minimum fmin,
     eq, ne not_equal, lt less, le less_equal, gt greater, ge greater_equal,

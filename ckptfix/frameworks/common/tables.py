@@ -123,6 +123,6 @@ def listed(args: Sequence[Any]) -> Any:
 
 def repeated(value: Any, count: int) -> tuple[Any, ...]:
     """Return a setting for each of `count` axes, from one for all or from a sequence."""
-    if isinstance(value, Tensor) and value.rank:
-        return tuple(each.item() for each in value)
+    if isinstance(value, Tensor):
+        value = [each.item() for each in value] if value.rank else value.item()
     return tuple(value) if isinstance(value, tuple | list | range) else (value,) * count

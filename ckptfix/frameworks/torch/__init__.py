@@ -17,7 +17,11 @@ from ckptfix.frameworks.torch.containers import DistributedDataParallel
 from ckptfix.frameworks.torch.dtypes import DTYPES, Device, DType, finfo, iinfo
 from ckptfix.frameworks.torch.init import INIT
 from ckptfix.frameworks.torch.layers import LAYERS
+from ckptfix.frameworks.torch.recurrent import PACKING
+from ckptfix.frameworks.torch.reparametrize import REPARAMETRIZE
 from ckptfix.frameworks.torch.runtime import RUNTIME
+from ckptfix.frameworks.torch.spectra import FFT
+from ckptfix.frameworks.torch.transformer import multi_head_attention_forward
 
 FRAMEWORK = module.Module.__framework__ = Framework(
     name="torch",
@@ -74,7 +78,11 @@ NAMES: dict[str, Any] = {
     **under(" ".join(f"torch.nn.modules.{name}" for name in _LAYER_FILES.split()), LAYERS),
     **under("torch.nn torch.nn.parameter", _PARAMETERS),
     **under("torch.nn.functional", _FUNCTIONAL),
+    "torch.nn.functional.multi_head_attention_forward": multi_head_attention_forward,
+    **under("torch.fft", FFT),
     **under("torch.nn.init", INIT),
+    **under("torch.nn.utils", REPARAMETRIZE),
+    **under("torch.nn.utils.rnn", PACKING),
     **under("torch.nn.modules.utils", {n: partial(repeated, count=c) for n, c in _TUPLES.items()}),
     "torch.nn.modules.utils._ntuple": lambda n, name="": partial(repeated, count=n),
     **RUNTIME,

@@ -2,13 +2,35 @@
 
 from __future__ import annotations
 
-from ckptfix.frameworks.common.layers import BODIES, combine
-from ckptfix.frameworks.common.weightless import WEIGHTLESS, weightless_layers
-from ckptfix.frameworks.torch.containers import CONTAINERS
-from ckptfix.frameworks.torch.module import Module
+from typing import Any
 
-LAYERS: dict[str, type] = {
-    **{each.__name__: each for each in (Module, *CONTAINERS)},
-    **combine(BODIES, Module),
-    **weightless_layers(WEIGHTLESS, Module),
+from ckptfix.dataflow.unknown import Unknown
+from ckptfix.frameworks.torch.basic import BASIC
+from ckptfix.frameworks.torch.containers import CONTAINERS
+from ckptfix.frameworks.torch.losses import LOSSES
+from ckptfix.frameworks.torch.module import Module
+from ckptfix.frameworks.torch.recurrent import RECURRENT
+from ckptfix.frameworks.torch.transformer import TRANSFORMER
+
+
+def _lazy(name: str, **defaults: Any) -> type:
+    """A layer whose first size is left for its first input to settle."""
+
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        # Defaults stand in only for what is not given by position, after `eps` and `momentum`.
+        missing = dict(list(defaults.items())[max(0, len(args) - 2) :])
+        size = Unknown("it is set by the first input")
+        BASIC[name].__init__(self, size, *args, **missing | kwargs)  # type: ignore[misc]
+
+    return type(f"Lazy{name}", (BASIC[name],), {"__init__": __init__})
+
+
+_LAZY = [
+    _lazy("Linear"),
+    *(_lazy(f"{name}{n}d") for name in ("Conv", "ConvTranspose", "BatchNorm") for n in (1, 2, 3)),
+    *(_lazy(f"InstanceNorm{n}d", affine=True, track_running_stats=True) for n in (1, 2, 3)),
+]
+
+LAYERS: dict[str, type] = BASIC | {
+    each.__name__: each for each in (Module, *CONTAINERS, *TRANSFORMER, *RECURRENT, *LOSSES, *_LAZY)
 }

@@ -99,7 +99,7 @@ class Module(Component):
             object.__delattr__(self, name)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        twin = memo[id(self)] = object.__new__(type(self))
+        twin = memo[id(self)] = Component.__new__(type(self))
         object.__setattr__(twin, "__where__", self.__where__)
         for name, value in self.__dict__.items():
             empty = type(value) is dict and not value
