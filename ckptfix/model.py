@@ -43,6 +43,7 @@ class TensorInfo:
     trainable: bool
     identity: int  # Shared by tied keys; names the tensor in the dataflow.
     where: Locator | None
+    doubt: Gap | None = None  # A condition that could not be decided, and on which it exists.
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +54,7 @@ class Gap:
     reason: str
     call: str  # Equal for two gaps that the same call made.
     where: Locator | None
+    identity: int | None = None  # Set for a whole sub-module, which it names in the dataflow.
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,8 +8,9 @@ the rows of a fused projection are three digits on three axes, and `flatten` joi
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import count
 from typing import Any, NamedTuple
 
 from ckptfix.dataflow import sizes
@@ -31,6 +32,7 @@ class Source:
     members: tuple[tuple[Any, Axis], ...] = ()  # Of a concatenation: each operand and its axis.
     mixes: Source | None = None  # It combines several slices of that source.
     rejoined: bool = False  # Its slices are mixed and put together again, as in a rotation.
+    serial: int = field(default_factory=count().__next__)  # Orders the axes of one tensor.
 
     @property
     def plain(self) -> bool:

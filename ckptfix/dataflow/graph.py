@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any
+from typing import Any, TypeVar
 
 from ckptfix.dataflow.axes import Axis, Join, Mark
 from ckptfix.errors import Locator
+
+T = TypeVar("T")
 
 FIRM: frozenset[str] = frozenset()
 OPAQUE = frozenset({"<opaque>"})  # The shape is a guess that no other input would correct.
@@ -57,6 +59,7 @@ class Dataflow:
 
     entries: tuple[Entry, ...]
     identities: Mapping[Node, int]
+    unsaved: tuple[Node, ...] = ()  # Tensors that modules keep and do not save.
     failures: tuple[tuple[str, Locator | None], ...] = ()  # Code that could not be followed.
 
 
@@ -87,10 +90,10 @@ class Recording:
 recording = Recording()
 
 
-def in_order(roots: Iterable[Node], inputs: Callable[[Node], Iterable[Node]]) -> list[Node]:
+def in_order(roots: Iterable[T], inputs: Callable[[T], Iterable[T]]) -> list[T]:
     """Return the nodes that `roots` need, each after its inputs."""
-    order: list[Node] = []
-    seen: set[Node] = set()
+    order: list[T] = []
+    seen: set[T] = set()
     stack = [(root, False) for root in roots][::-1]
     while stack:
         node, ready = stack.pop()

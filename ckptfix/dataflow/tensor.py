@@ -125,7 +125,7 @@ class Tensor(Traced):
 class Stored(Tensor):
     """A parameter or a buffer: a tensor that a module keeps, and that a checkpoint may fill."""
 
-    __slots__ = ("doubt", "initial", "name", "parameter", "trainable", "where")
+    __slots__ = ("doubt", "initial", "name", "parameter", "trainable", "weight", "where")
 
     def __init__(self, initial: Any, parameter: bool = True, trainable: bool = True) -> None:
         self.parameter, self.trainable = parameter, parameter and trainable is not False
@@ -139,15 +139,19 @@ class Stored(Tensor):
     def refill(self, initial: Any) -> None:
         """Replace the contents, and with them the shape."""
         start = as_tensor(initial).node
-        self.initial = start.detail.initial if start.op == "weight" else start
+        self.initial: Node = start.detail.initial if start.op == "weight" else start
         axes = tuple(new_axis(axis.size, learned=True) for axis in start.axes)
         self.node = Node("weight", (), (), axes, Depends.WEIGHTS, start.guessed, detail=self)
+        self.weight = self.node  # Stays the leaf of the graph, should `node` be given a rank.
 
     def overwrite(self, result: Tensor) -> Tensor:
         """Stay the same weight, and remember how its starting value was made."""
-        operands = tuple(self.initial if each is self.node else each for each in result.node.inputs)
         after = result.node
-        self.initial = Node(after.op, operands, after.arguments, self.initial.axes, after.depends)
+        operands = tuple(self.initial if each is self.node else each for each in after.inputs)
+        if any(each.depends for each in operands):  # It gathers something as the model runs.
+            self.initial = Node("gathered", (), (), self.initial.axes)
+        else:
+            self.initial = Node(after.op, operands, after.arguments, self.initial.axes)
         return self
 
     def __copy__(self) -> Stored:

@@ -25,13 +25,15 @@ class Component:
     Scripts subclass it as they would the real one. They cannot reach its dunder attributes.
     """
 
-    __slots__ = ("__where__",)
+    __slots__ = ("__doubt__", "__where__")
     __framework__: ClassVar[Framework]
     __where__: Locator | None
+    __doubt__: Any  # The unknown condition under which it was made, if any.
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         self = super().__new__(cls)
         object.__setattr__(self, "__where__", recording.here())
+        object.__setattr__(self, "__doubt__", next(reversed(recording.undecided), None))
         recording.framework = cls.__framework__.name
         return self
 

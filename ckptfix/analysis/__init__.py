@@ -1,0 +1,1 @@
+"""From source code to a `Model`, without importing or running any of it."""

@@ -1,0 +1,171 @@
+"""A script's functions: callable from anywhere, and parsed only when they are first called."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable
+from functools import cached_property
+from types import MethodType
+from typing import Any
+
+import libcst as cst
+
+from ckptfix.analysis.python.state import DEEPEST_CALLS, Frame, Internal, run
+from ckptfix.analysis.source.outline import Chunk, is_stub
+from ckptfix.dataflow.graph import recording
+
+Definition = cst.FunctionDef | cst.Lambda
+Parameter = inspect.Parameter
+_REQUIRED = Parameter.empty
+# Python itself catches what these raise, to learn that something is absent.
+_PROBES = {
+    "__getattr__": (AttributeError, KeyError),
+    "__getattribute__": AttributeError,
+    "__getitem__": LookupError,
+    "__next__": StopIteration,
+}
+
+
+class Function(Internal):
+    def __init__(
+        self,
+        node: Definition,
+        scope: Frame,
+        evaluate: Callable[[cst.BaseExpression, Frame], Any],
+        run_body: Callable[[Any, Frame], Any],
+    ) -> None:
+        self._stub, self._scope, self._evaluate, self._run_body = node, scope, evaluate, run_body
+        self.__name__ = node.name.value if isinstance(node, cst.FunctionDef) else "<lambda>"
+        self.attributes: dict[str, Any] = {
+            "__name__": self.__name__,
+            "__qualname__": self.__name__,
+            "__module__": scope.module.name,
+            "__doc__": "",
+        }
+        self.wrapped: Any = None  # As `functools.wraps` tells it.
+        if not is_stub(node):
+            self._own_signature  # noqa: B018  Defaults take their values now: `lambda i=i: i`.
+
+    @cached_property
+    def definition(self) -> tuple[Chunk, Definition]:
+        if isinstance(self._stub, cst.Lambda):
+            return self._scope.chunk, self._stub
+        return self._scope.chunk.in_full(self._stub)
+
+    def _in_defining_scope(self, expression: cst.BaseExpression) -> Any:
+        scope = self._scope
+        frame = Frame(scope.module, self.definition[0], scope.horizon, scope.parent, scope.names)
+        with run.apart():
+            return self._evaluate(expression, frame)
+
+    @cached_property
+    def _declared(self) -> list[tuple[cst.Param, Any]]:
+        given = self.definition[1].params
+        groups: list[tuple[Any, Any]] = [
+            (given.posonly_params, Parameter.POSITIONAL_ONLY),
+            (given.params, Parameter.POSITIONAL_OR_KEYWORD),
+            ([given.star_arg], Parameter.VAR_POSITIONAL),
+            (given.kwonly_params, Parameter.KEYWORD_ONLY),
+            ([given.star_kwarg], Parameter.VAR_KEYWORD),
+        ]
+        return [(p, kind) for group, kind in groups for p in group if isinstance(p, cst.Param)]
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return inspect.signature(self.wrapped) if self.wrapped else self._own_signature
+
+    @cached_property
+    def _own_signature(self) -> inspect.Signature:
+        return inspect.Signature(
+            [
+                Parameter(
+                    each.name.value,
+                    kind,
+                    default=self._in_defining_scope(each.default) if each.default else _REQUIRED,
+                )
+                for each, kind in self._declared
+            ]
+        )
+
+    def words(self) -> set[str]:
+        """The words in its source, found without parsing it."""
+        return set(re.findall(r"\w+", self._scope.chunk.code_of(self._stub)))
+
+    def annotation(self, name: str) -> str:
+        """The annotation of a parameter as it is written, or nothing."""
+        written = self._annotation(name)
+        return self.definition[0].tree.code_for_node(written) if written else ""
+
+    def _annotation(self, name: str) -> cst.BaseExpression | None:
+        found = next((p.annotation for p, _ in self._declared if p.name.value == name), None)
+        return found and found.annotation
+
+    def annotated_type(self, name: str) -> Any:
+        """The value of a parameter's annotation, or None."""
+        written = self._annotation(name)
+        if isinstance(written, cst.SimpleString):
+            name = str(written.evaluated_value)
+            written = cst.Name(name) if name.isidentifier() else None
+        return written and self._in_defining_scope(written)
+
+    @cached_property
+    def _layout(self) -> tuple[list[str], frozenset[str], dict[str, Any], str | None, str | None]:
+        every = list(self._own_signature.parameters.values())
+        gathering = {each.kind: each.name for each in every}
+        by_name = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
+        return (
+            [each.name for each in every if each.kind <= Parameter.POSITIONAL_OR_KEYWORD],
+            frozenset(each.name for each in every if each.kind in by_name),
+            {each.name: each.default for each in every if each.default is not _REQUIRED},
+            gathering.get(Parameter.VAR_POSITIONAL),
+            gathering.get(Parameter.VAR_KEYWORD),
+        )
+
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """As `Signature.bind` with defaults, which would take most of the time of a call."""
+        positional, named, defaults, star, double_star = self._layout
+        names = dict(zip(positional, args, strict=False))
+        if star:
+            names[star] = args[len(positional) :]
+        elif len(args) > len(positional):
+            raise TypeError(f"{self.__name__}() takes at most {len(positional)} arguments")
+        if double_star:
+            names[double_star] = {}
+        for name, value in kwargs.items():
+            if name in named and name not in names:
+                names[name] = value
+            elif double_star and name not in named:
+                names[double_star][name] = value
+            else:
+                raise TypeError(f"{self.__name__}() got an unexpected argument '{name}'")
+        names = {**defaults, **names}
+        if len(names) < len(self._declared):
+            missing = next(name for name in self._own_signature.parameters if name not in names)
+            raise TypeError(f"{self.__name__}() lacks the argument '{missing}'")
+        return names
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        chunk, node = self.definition
+        frame = Frame(self._scope.module, chunk, None, self._scope, self._bind(args, kwargs))
+        frame.first_argument = args[0] if args else None
+        if run.depth >= DEEPEST_CALLS:
+            run.exceed(f"{DEEPEST_CALLS} nested calls")
+        place, doubts, probe = run.place, len(recording.undecided), _PROBES.get(self.__name__)
+        run.depth += 1
+        if probe:
+            run.catching.append(probe)
+        try:
+            return self._run_body(node.body, frame)
+        finally:
+            run.depth -= 1
+            run.place = place
+            del recording.undecided[doubts:]
+            if probe:
+                run.catching.pop()
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<function {self.__name__}>"

@@ -1,0 +1,97 @@
+"""Unpacking and looping over values whose length may be unknown."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from ckptfix.analysis.python.opaque import Opaque, recover
+from ckptfix.analysis.python.state import run
+from ckptfix.dataflow import ops, sizes
+from ckptfix.dataflow.graph import OPAQUE, Depends
+from ckptfix.dataflow.tensor import Shape, Tensor
+from ckptfix.dataflow.unknown import Unknown
+
+
+class Uncounted(Unknown):
+    """A range whose length is unknown."""
+
+
+class Sample(NamedTuple):
+    """One element that stands for all those of an iterable that cannot be listed."""
+
+    element: Any
+    why: Unknown
+
+
+class Enumerate(BaseException):
+    """A loop's unknown variable chooses among `count` weights: run it once for each."""
+
+    def __init__(self, element: Any, count: int) -> None:
+        self.element, self.count = element, count
+
+
+def elements(value: Any) -> Iterable[Any] | Sample:
+    if isinstance(value, Tensor) and not isinstance(value.shape[0], int):
+        element = ops.item(value, "*") if OPAQUE <= value.node.guessed else value[sizes.fresh()]
+        return Sample(element, Unknown("it depends on the size of the input", run.here()))
+    if not isinstance(value, Unknown):
+        try:
+            return iter(value)  # type: ignore[no-any-return]
+        except Exception as error:
+            value = recover(error, "iter", value)
+    if isinstance(value, Tensor):
+        return elements(value)
+    return Sample(sizes.fresh() if isinstance(value, Uncounted) else value["*"], value)
+
+
+def listed(value: Any) -> list[Any]:
+    """The elements for `*value`. One unknown element stands for an unknown number."""
+    found = elements(value)
+    return [found.element] if isinstance(found, Sample) else list(found)
+
+
+def unpack(value: Any, count: int, star: int | None) -> list[Any]:
+    """Return the values for `count` targets, of which number `star` takes a list."""
+    if isinstance(value, Shape):
+        value.tensor.require_rank(count - (star is not None), exactly=star is None)
+        value = value.tensor.shape
+    found = elements(value)
+    if isinstance(found, Sample):
+        if isinstance(value, Tensor):
+            return [ops.item(value, n) for n in range(count)]
+        return [found.why[n] for n in range(count)]
+    items = list(found)
+    if star is not None and len(items) >= count - 1:
+        stop = len(items) - (count - star - 1)
+        return [*items[:star], items[star:stop], *items[stop:]]
+    if len(items) != count:
+        error = ValueError(f"{len(items)} values for {count} names")
+        if any(isinstance(each, sizes.Symbol) for each in items):
+            return [*(sizes.fresh() for _ in range(count - 1)), items[-1]]
+        return unpack(recover(error, "unpack", items), count, star)
+    return items
+
+
+def _stems_from(key: Any, element: Any) -> bool:
+    if isinstance(key, Tensor) and isinstance(element, Tensor):
+        node = key.node
+        while node is not element.node and node.op in ("item", "slice", "reshape", "to_int"):
+            node = node.inputs[0]
+        return node is element.node
+    return key is element or (isinstance(key, Opaque) and key.text.startswith(describe(element)))
+
+
+def describe(element: Any) -> str:
+    return element.text if isinstance(element, Opaque) else "\0"
+
+
+def choose_by_loop(container: Any, key: Any) -> None:
+    """Unroll a loop such as `for e in experts_hit: self.experts[e](x)`, if this is one."""
+    if isinstance(container, Tensor):
+        count = container.shape[0] if container.node.depends is Depends.WEIGHTS else None
+    else:
+        count = len(container) if hasattr(type(container), "__len__") else None
+    for element in run.wanderers:
+        if isinstance(count, int) and _stems_from(key, element):
+            raise Enumerate(element, count)

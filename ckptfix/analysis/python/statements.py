@@ -1,0 +1,287 @@
+"""Executing statements."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import libcst as cst
+
+from ckptfix.analysis.python import operators
+from ckptfix.analysis.python.attributes import delete_attribute
+from ckptfix.analysis.python.branches import Leave, fork, in_doubt, merge_all, rejoin, truth
+from ckptfix.analysis.python.definitions import define_class, define_function
+from ckptfix.analysis.python.expressions import assign, delete_item, evaluate
+from ckptfix.analysis.python.iteration import Enumerate, Sample, elements
+from ckptfix.analysis.python.opaque import RAISED_AT, recover
+from ckptfix.analysis.python.patterns import matches
+from ckptfix.analysis.python.state import MOST_TURNS, Frame, run
+from ckptfix.dataflow import ops
+from ckptfix.dataflow.graph import recording
+from ckptfix.dataflow.tensor import Tensor
+from ckptfix.dataflow.unknown import Unknown
+
+Outcome = Leave | None
+
+
+def execute(block: Any, frame: Frame) -> Outcome:
+    """Run the statements of a suite, a line or a whole file."""
+    for node in block.body:
+        if handler := _HANDLERS.get(type(node)):
+            run.step()
+            try:
+                if leave := handler(node, frame):
+                    return leave
+            except Exception as error:
+                recover(error, "this statement", *_self_of(frame))
+    return None
+
+
+def _self_of(frame: Frame) -> list[Any]:
+    return [] if isinstance(frame.first_argument, Tensor) else [frame.first_argument]
+
+
+def _run_function(body: cst.BaseSuite, frame: Frame) -> Any:
+    try:
+        if execute(body, frame) is None:
+            frame.results.append(None)
+    except Exception:
+        if not frame.results:  # Otherwise an unknown condition may have returned already.
+            raise
+    if frame.yielded is not None:
+        return iter(frame.yielded)
+    if len(frame.results) == 1:
+        return frame.results[0]
+    why = recording.undecided[-1] if recording.undecided else Unknown("it depends on a condition")
+    return merge_all(frame.results, why)
+
+
+def _expression(node: cst.Expr, frame: Frame) -> None:
+    if not isinstance(node.value, cst.SimpleString):
+        evaluate(node.value, frame)
+
+
+def _assign(node: cst.Assign, frame: Frame) -> None:
+    value = evaluate(node.value, frame)
+    for each in node.targets:
+        assign(each.target, value, frame)
+
+
+def _annotated(node: cst.AnnAssign, frame: Frame) -> None:
+    if frame.class_name and isinstance(node.target, cst.Name):
+        written = frame.chunk.tree.code_for_node(node.annotation.annotation)
+        frame.names.setdefault("__annotations__", {})[node.target.value] = written
+    if node.value:
+        assign(node.target, evaluate(node.value, frame), frame)
+
+
+def _augmented(node: cst.AugAssign, frame: Frame) -> None:
+    old, operand = evaluate(node.target, frame), evaluate(node.value, frame)
+    try:
+        new = operators.augment(node.operator, old, operand)
+    except Exception as error:
+        new = recover(error, "arithmetic", old, operand)
+    if isinstance(old, Tensor) and isinstance(new, Tensor):
+        if not isinstance(node.target, cst.Name) and old.node.op == "weight":
+            new = old.overwrite(new)
+    assign(node.target, new, frame)
+
+
+def _return(node: cst.Return, frame: Frame) -> Leave:
+    frame.results.append(node.value and evaluate(node.value, frame))
+    return Leave.RETURN
+
+
+def _raise(node: cst.Raise, frame: Frame) -> None:
+    error = evaluate(node.exc, frame) if node.exc else run.handling[-1]
+    if isinstance(error, type):
+        error = error()
+    if not isinstance(error, Exception):
+        error = RuntimeError("the script gives up")
+    run.place = frame.chunk, node
+    if node.exc:
+        setattr(error, RAISED_AT, run.here())
+    raise error
+
+
+def _delete(target: cst.BaseExpression, frame: Frame) -> None:
+    if isinstance(target, cst.Name):
+        frame.names.pop(target.value, None)
+    elif isinstance(target, cst.Attribute):
+        delete_attribute(evaluate(target.value, frame), target.attr.value)
+    elif isinstance(target, cst.Subscript):
+        delete_item(target, frame)
+    elif isinstance(target, cst.Tuple | cst.List):
+        for each in target.elements:
+            _delete(each.value, frame)
+
+
+def _declare(node: cst.Global | cst.Nonlocal, frame: Frame) -> None:
+    frame.outer |= {each.name.value for each in node.names}
+
+
+def _otherwise(clause: cst.If | cst.Else | None, frame: Frame) -> Outcome:
+    if isinstance(clause, cst.If):
+        return _if(clause, frame)
+    return clause and execute(clause.body, frame)
+
+
+def _if(node: cst.If, frame: Frame) -> Outcome:
+    decided = truth(evaluate(node.test, frame))
+    if isinstance(decided, Unknown):
+        arms = partial(execute, node.body, frame), partial(_otherwise, node.orelse, frame)
+        return fork(frame, decided, *arms)
+    return execute(node.body, frame) if decided else _otherwise(node.orelse, frame)
+
+
+def _loop(node: cst.For | cst.While, turns: Iterable[object], frame: Frame) -> Outcome:
+    outer, frame.departures, doubts = frame.departures, [], len(recording.undecided)
+    returns = len(frame.results)
+    try:
+        for _ in turns:
+            run.step()
+            leave = execute(node.body, frame)
+            rejoin(frame, Leave.CONTINUE)
+            if leave is Leave.RETURN:
+                return leave
+            if leave is Leave.BREAK or (isinstance(node, cst.While) and frame.departures):
+                break
+        else:
+            if leave := _otherwise(node.orelse, frame):
+                return leave
+        rejoin(frame, Leave.BREAK)
+        if len(frame.results) == returns:
+            del recording.undecided[doubts:]
+        return None
+    finally:
+        frame.departures = outer
+
+
+def _over(node: cst.For, values: Iterable[Any], frame: Frame) -> Outcome:
+    def turns() -> Iterable[None]:
+        for each in values:
+            assign(node.target, each, frame)
+            yield None
+
+    return _loop(node, turns(), frame)
+
+
+def _for(node: cst.For, frame: Frame) -> Outcome:
+    found = elements(evaluate(node.iter, frame))
+    if not isinstance(found, Sample):
+        return _over(node, found, frame)
+    before = dict(frame.names)
+    run.wanderers.append(found.element)
+    try:
+        with in_doubt(frame, found.why):
+            return _over(node, [found.element], frame)
+    except Enumerate as request:
+        if request.element is not found.element:
+            raise
+        indices: list[Any] = list(range(request.count))
+    finally:
+        run.wanderers.pop()
+    frame.names.update(before)
+    if isinstance(found.element, Tensor):
+        indices = [ops.full((1,), index) for index in indices]
+        for each in indices:
+            each.attributes["is_loop_index"] = True
+    return _over(node, indices, frame)
+
+
+def _while(node: cst.While, frame: Frame) -> Outcome:
+    def turns() -> Iterable[None]:
+        for _ in range(MOST_TURNS):
+            decided = truth(evaluate(node.test, frame))
+            if isinstance(decided, Unknown):
+                recording.undecided.append(decided)
+                frame.departures.append((Leave.BREAK, dict(frame.names)))
+            elif not decided:
+                return
+            yield None
+        run.place = frame.chunk, node
+        run.exceed(f"{MOST_TURNS:,} turns of a loop")
+
+    return _loop(node, turns(), frame)
+
+
+def _caught_by(handler: cst.ExceptHandler, frame: Frame) -> tuple[type, ...]:
+    kinds = evaluate(handler.type, frame) if handler.type else Exception
+    listed = kinds if isinstance(kinds, tuple) else (kinds,)
+    return tuple(each for each in listed if isinstance(each, type))
+
+
+def _try(node: cst.Try, frame: Frame) -> Outcome:
+    handlers = [(_caught_by(each, frame), each) for each in node.handlers]
+    try:
+        try:
+            with run.expecting(tuple(kind for kinds, _ in handlers for kind in kinds)):
+                leave = execute(node.body, frame)
+        except Exception as error:
+            handler = next((each for kinds, each in handlers if isinstance(error, kinds)), None)
+            if handler is None:
+                raise
+            return _handle(handler, error, frame)
+        return leave or _otherwise(node.orelse, frame)
+    finally:
+        if node.finalbody:
+            execute(node.finalbody.body, frame)
+
+
+def _handle(handler: cst.ExceptHandler, error: Exception, frame: Frame) -> Outcome:
+    if handler.name:
+        assign(handler.name.name, error, frame)
+    run.handling.append(error)
+    try:
+        return execute(handler.body, frame)
+    finally:
+        run.handling.pop()
+
+
+def _with(node: cst.With, frame: Frame) -> Outcome:
+    """Context managers set modes and devices, which change no key, so they are not entered."""
+    for each in node.items:
+        manager = evaluate(each.item, frame)
+        if each.asname:
+            assign(each.asname.name, manager, frame)
+    return execute(node.body, frame)
+
+
+def _cases(subject: Any, cases: Sequence[cst.MatchCase], frame: Frame) -> Outcome:
+    for number, case in enumerate(cases):
+        decided = matches(case.pattern, subject, frame)
+        if decided is True and case.guard:
+            decided = truth(evaluate(case.guard, frame))
+        if isinstance(decided, Unknown):
+            rest = partial(_cases, subject, cases[number + 1 :], frame)
+            return fork(frame, decided, partial(execute, case.body, frame), rest)
+        if decided:
+            return execute(case.body, frame)
+    return None
+
+
+_HANDLERS: dict[type, Callable[[Any, Frame], Outcome]] = {
+    cst.SimpleStatementLine: execute,
+    cst.Expr: _expression,
+    cst.Assign: _assign,
+    cst.AnnAssign: _annotated,
+    cst.AugAssign: _augmented,
+    cst.Return: _return,
+    cst.Raise: _raise,
+    cst.Break: lambda *_: Leave.BREAK,
+    cst.Continue: lambda *_: Leave.CONTINUE,
+    cst.Del: lambda node, frame: _delete(node.target, frame),
+    cst.Global: _declare,
+    cst.Nonlocal: _declare,
+    cst.If: _if,
+    cst.For: _for,
+    cst.While: _while,
+    cst.Try: _try,
+    cst.With: _with,
+    cst.Match: lambda node, frame: _cases(evaluate(node.subject, frame), node.cases, frame),
+    cst.FunctionDef: partial(define_function, run_body=_run_function),
+    cst.ClassDef: partial(define_class, execute=execute),
+    cst.Import: lambda node, frame: frame.module.importer.run_import(node, frame),
+    cst.ImportFrom: lambda node, frame: frame.module.importer.run_import_from(node, frame),
+}

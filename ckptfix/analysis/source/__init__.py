@@ -1,0 +1,1 @@
+"""Finding source files, on disk or in git, and parsing the parts that are needed."""

@@ -1,0 +1,1 @@
+REPLACED: dict[str, object] = {}

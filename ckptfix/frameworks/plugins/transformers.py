@@ -1,0 +1,44 @@
+"""transformers: its registries, and the housekeeping around its models."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ckptfix.frameworks.plugins.stubs import always, nothing, skipped_with_options, unchanged
+
+_DECORATORS = """auto_docstring add_start_docstrings add_end_docstrings add_code_sample_docstrings
+    add_start_docstrings_to_model_forward replace_return_docstrings deprecate_kwarg
+    can_return_tuple check_model_inputs merge_with_config_defaults capture_outputs
+    use_kernel_forward_from_hub use_kernel_func_from_hub use_kernel_func_from_hub_with_fallback
+    dynamic_rope_update use_experts_implementation filter_output_hidden_states
+    accepts_precomputed_kwargs compile_compatible_method_lru_cache force_accelerate_hooks
+    select_hidden_states requires""".split()
+# Masks and caches hold no weights, and say nothing of any weight's job.
+_SKIPPED = """create_causal_mask create_bidirectional_mask create_sliding_window_causal_mask
+    create_bidirectional_sliding_window_mask create_chunked_causal_mask requires_backends
+    torch_compilable_check _register_model_output_pytree_node rope_config_validation
+    *._init_weights *._initialize_weights *._update_causal_mask
+    PreTrainedModel.initialize_weights PreTrainedModel.init_parallel_plans
+    PreTrainedModel.warn_if_padding_and_no_attention_mask""".split()
+_EAGER = """PreTrainedModel._check_and_adjust_attn_implementation
+    PreTrainedModel._check_and_adjust_experts_implementation""".split()
+
+
+class _Attention(dict[str, Any]):
+    """The registry of attention functions, which leaves each model to its own eager one."""
+
+    def get_interface(self, name: str, default: Any) -> Any:
+        return default
+
+
+REPLACED: dict[str, Any] = {
+    **dict.fromkeys(_DECORATORS, unchanged),
+    **dict.fromkeys(_SKIPPED, nothing),
+    **dict.fromkeys(_EAGER, always("eager")),
+    "use_kernelized_func": skipped_with_options,
+    "ALL_ATTENTION_FUNCTIONS": _Attention(),
+    "PreTrainedModel._autoset_attn_implementation": classmethod(lambda _, config, **__: config),
+    "PreTrainedModel.can_generate": staticmethod(always(False)),
+    "is_torch_available": always(True),
+    "_is_package_available": lambda name, return_version=False: (False, "N/A"),
+}

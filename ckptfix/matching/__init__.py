@@ -1,0 +1,1 @@
+"""Pairing the weights of two models by their place in the dataflow."""

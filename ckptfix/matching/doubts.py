@@ -1,0 +1,265 @@
+"""The questions and notes that an alignment leaves."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from difflib import SequenceMatcher
+from glob import escape
+
+from ckptfix.dataflow.axes import Source
+from ckptfix.dataflow.graph import Depends, Node
+from ckptfix.matching.alignment import Alignment, View
+from ckptfix.matching.drafting import Draft, locate
+from ckptfix.matching.holdings import Holdings, under
+from ckptfix.matching.judging import Link
+from ckptfix.matching.skeleton import Level
+from ckptfix.matching.stock import Stock
+from ckptfix.model import Gap
+from ckptfix.plan import Answers, Note, Question
+
+MOST_SUGGESTIONS = 3
+MOST_RANKED = 200  # Candidates whose names are compared for each question.
+
+
+class Unit:
+    """Tensors of one layer, which one question covers."""
+
+    def __init__(self, stocks: Sequence[Stock], held: Holdings) -> None:
+        self.stocks, first = stocks, stocks[0]
+        self.keys = tuple(key for stock in stocks for key in held.keys_in(stock))
+        prefix = first.key.rpartition(".")[0]
+        module = held.model.modules.get(first.layer)
+        whole = len(stocks) > 1 and module and module.builtin and prefix
+        if whole and sum(under(key, prefix) for key in held.model.tensors) == len(self.keys):
+            self.name, self.globs = prefix, (f"{escape(prefix)}.*",)
+        elif first.block:
+            self.name, self.globs = first.path, (f"{escape(first.path)}.*",)
+        else:
+            self.name, self.globs = ", ".join(self.keys), tuple(map(escape, self.keys))
+        self.shapes = [stock.shape for stock in stocks]
+
+    def describe(self) -> str:
+        shape = self.stocks[0].shape
+        known = shape is not None and not self.stocks[0].block
+        return f"{self.name} {list(shape or ())}".replace("None", "?") if known else self.name
+
+    def taking(self, old: Unit) -> Answers:
+        if len(self.globs) == 1 and [s.key[len(self.name) :] for s in self.stocks] == [
+            s.key[len(old.name) :] for s in old.stocks
+        ]:
+            return Answers(map=((old.name, self.name),))
+        return _maps(zip(old.stocks, self.stocks, strict=True))
+
+
+def _maps(pairs: Iterable[tuple[Stock, Stock]]) -> Answers:
+    keys = (tuple((each.made_of or [each])[-1].key for each in pair) for pair in pairs)
+    return Answers(map=tuple((old, new) for old, new in dict.fromkeys(keys)))
+
+
+def _units(stocks: Iterable[Stock], held: Holdings) -> list[Unit]:
+    grouped: dict[Hashable, list[Stock]] = defaultdict(list)
+    for stock in dict.fromkeys(stocks):
+        module = held.model.modules.get(stock.layer)
+        grouped[stock.layer if module and module.builtin and not stock.block else stock].append(
+            stock
+        )
+    return [Unit(members, held) for members in grouped.values()]
+
+
+def _unfollowed(alignment: Alignment) -> str:
+    """Name the code that could not be followed, as it may be why there is a question."""
+    for view in (alignment.new, alignment.old):
+        for reason, where in view.graph.flow.failures[:1]:
+            return f" (not followed{f' at {where()}' if where else ''}: {reason})"
+    return ""
+
+
+def _opaque_beside(view: View, stock: Stock) -> str:
+    for site in (s for part in view.parts[stock] for s in view.sites.of_part.get(part, ())):
+        for node in (site.node, *site.node.inputs, *view.graph.consumers.get(site.node, ())):
+            if node and node.where and node.op != "cat":
+                return f" (the call of {node.op} at {node.where()} could not be followed)"
+    return ""
+
+
+def about_leftovers(
+    alignment: Alignment, olds: list[Stock], news: list[Stock]
+) -> Iterator[Question]:
+    sources, targets = _units(olds, alignment.old.held), _units(news, alignment.new.held)
+    proposed = {link.new.stock: link.old.stock for link in alignment.verdict.unconfirmed}
+    unfollowed, offered = _unfollowed(alignment) if olds or news else "", set[Unit]()
+    by_shape, by_name = defaultdict[Hashable, list[Unit]](list), {u.name: u for u in sources}
+    for unit in sources:
+        by_shape[tuple(unit.shapes)].append(unit)
+    for unit in targets:
+        first = unit.stocks[0]
+
+        def likeness(old: Unit, unit: Unit = unit) -> tuple[bool, float]:
+            ratio = SequenceMatcher(None, old.name, unit.name).quick_ratio()
+            return proposed.get(unit.stocks[0]) in old.stocks, ratio
+
+        alike = by_shape[tuple(unit.shapes)] if not first.block else []
+        ranked = sorted(alike[:MOST_RANKED], key=likeness, reverse=True)[:MOST_SUGGESTIONS]
+        offered.update(ranked)
+        fresh = Answers(fresh=unit.globs)
+        if first.block:
+            cause = f"{unit.name} may hold weights, and cannot be followed: {first.block.reason}"
+        elif ranked:
+            names = " or ".join(each.name for each in ranked)
+            why = (
+                "no method uses it" if first not in alignment.new.used else "it is used differently"
+            )
+            if first not in proposed and len(alike) > 1 and first in alignment.new.used:
+                why = "their uses do not tell"
+            cause = f"{unit.describe()} could be the old {names}, but {why}"
+        elif old := by_name.get(unit.name):
+            offered.add(old)
+            fresh += Answers(drop=old.globs)
+            cause = f"{unit.describe()} cannot be made from the old {old.describe()}"
+        else:
+            cause = f"{unit.describe()} has no source in the old model"
+        cause += _opaque_beside(alignment.new, first) or unfollowed
+        choices = (*map(unit.taking, ranked), fresh)
+        old_keys = tuple(key for each in ranked for key in each.keys)
+        yield Question(cause, locate(first.where), choices, old_keys, unit.keys)
+    for unit in sources:
+        if unit not in offered or len(by_shape[tuple(unit.shapes)]) > sum(
+            each.shapes == unit.shapes for each in targets[:MOST_RANKED]
+        ):
+            cause = f"the old {unit.describe()} has no place in the new model{unfollowed}"
+            yield Question(
+                cause, locate(unit.stocks[0].where), (Answers(drop=unit.globs),), unit.keys
+            )
+
+
+def about_moves(alignment: Alignment) -> Iterator[Question]:
+    namesakes = alignment.judge.pairing.namesakes
+    for links in alignment.verdict.contested:
+        layers = dict.fromkeys(
+            (x.old.stock.layer or x.old.stock.key, x.new.stock.layer or x.new.stock.key)
+            for x in links
+        )
+        moves = ", ".join(f"{new} like the old {old}" for old, new in list(layers)[:3])
+        staying = [(namesakes[x.new][0].stock, x.new.stock) for x in links if x.new in namesakes]
+        yield Question(
+            f"names may have been exchanged: the new code uses {moves}, but not in every respect",
+            locate(links[0].new.stock.where),
+            (_maps((x.old.stock, x.new.stock) for x in links), _maps(staying)),
+            tuple(link.old.stock.key for link in links),
+            tuple(link.new.stock.key for link in links),
+        )
+
+
+def about_layout(alignment: Alignment, draft: Draft) -> Iterator[Question]:
+    grouped: dict[tuple[str, str], list[Link]] = defaultdict(list)
+    for link, why in [*draft.unclear, *_unexplained_orders(alignment)]:
+        grouped[link.new.stock.layer, why].append(link)
+    for (_, why), links in grouped.items():
+        olds, news = (
+            Unit(list(dict.fromkeys(stocks)), view.held)
+            for stocks, view in (
+                ([link.old.stock for link in links], alignment.old),
+                ([link.new.stock for link in links], alignment.new),
+            )
+        )
+        anew = Answers(drop=olds.globs, fresh=news.globs)
+        as_it_is = olds.shapes == news.shapes and all(x.basis != "answer" for x in links)
+        choices = (news.taking(olds), anew) if as_it_is else (anew,)
+        cause = f"{news.name} cannot simply take the old {olds.name}: {why}"
+        yield Question(cause, locate(news.stocks[0].where), choices, olds.keys, news.keys)
+
+
+def _concatenations(
+    view: View, origins: object
+) -> Iterator[tuple[Node, Source, tuple[Hashable, ...]]]:
+    """Concatenations of channels, each with what tells its operands apart."""
+    for node in view.graph.recorded:
+        source = (
+            node.axes[node.arguments[0]].whole if node.op == "cat" and node.joins != () else None
+        )
+        if source and source.members and node.depends is Depends.INPUTS:
+            if not any(a.tag or each.depends is Depends.WEIGHTS for each, a in source.members):
+                keys = tuple(origins(each)[Level.KINDS] for each in node.inputs)  # type: ignore[operator]
+                if len(set(keys)) == len(keys):
+                    yield node, source, keys
+
+
+def _unexplained_orders(alignment: Alignment) -> Iterator[tuple[Link, str]]:
+    """A concatenation whose order changed, where its channels were lost before they met a weight."""
+    orders: dict[Hashable, set[tuple[Hashable, ...]]] = defaultdict(set)
+    for _, _, keys in _concatenations(alignment.old, alignment.origins[0]):
+        orders[frozenset(keys)].add(keys)
+    sites = alignment.new.sites
+    for node, source, keys in _concatenations(alignment.new, alignment.origins[1]):
+        known = orders.get(frozenset(keys))
+        if known and keys not in known and source not in alignment.channels.explained:
+            readers = _readers(alignment.new, node)
+            links = [
+                x
+                for s in sites.uses
+                if s.node in readers
+                for x in alignment.links.get(s.weight, ())
+            ]
+            where = f" at {node.where()}" if node.where else ""
+            for link in links:
+                if link.basis != "answer":
+                    yield (
+                        link,
+                        f"the concatenation{where} has another order, which cannot be followed",
+                    )
+
+
+def _readers(view: View, start: Node) -> set[Node]:
+    """The first uses of weights downstream of a node."""
+    uses = {site.node for site in view.sites.uses}
+    reached, found = [start], set[Node]()
+    seen = {start}
+    for node in reached:
+        for user in view.graph.consumers[node]:
+            if user and user not in seen:
+                seen.add(user)
+                (found.add if user in uses else reached.append)(user)
+    return found
+
+
+def about_gaps(alignment: Alignment) -> Iterator[Question]:
+    """Code that cannot be followed passes only if the old model had the same."""
+    old, new, given = alignment.old.held, alignment.new.held, alignment.given
+    known = {gap.call for gap in old.model.gaps}
+    asked: set[str] = set()
+
+    def ask(gap: Gap, subject: str, choices: tuple[Answers, ...]) -> Question:
+        asked.add(gap.call)
+        return Question(f"{subject} cannot be followed: {gap.reason}", locate(gap.where), choices)
+
+    for gap in new.model.gaps:
+        if gap.identity is None and gap.call not in known | asked and gap.path not in given.modules:
+            same = (Answers(map=((gap.path, gap.path),)),) if gap.path in old.model.modules else ()
+            yield ask(gap, f"code that may change {gap.path or 'the model'}", same)
+    for links in alignment.links.values():
+        source, target = (each.stock for each in (links[0].old, links[0].new))
+        doubt = target.info and target.info.doubt
+        if doubt and links[0].basis != "answer":
+            before = source.info and source.info.doubt
+            if not before or before.call != doubt.call:
+                choices = _maps([(source, target)]), Answers(drop=source.keys, fresh=target.keys)
+                yield ask(doubt, f"whether {target.key} exists", choices)
+
+
+def notes(alignment: Alignment, draft: Draft) -> Iterator[Note]:
+    links = [each[0] for each in alignment.links.values()]
+    changed = [x.new.stock for x in links if x.sites and x.level >= Level.KINDS]
+    if changed:
+        layers = list(dict.fromkeys(stock.layer or stock.key for stock in changed))
+        more = f" and {len(layers) - 3} more" if len(layers) > 3 else ""
+        message = f"the computation around {', '.join(layers[:3])}{more} changed or is written differently"
+        yield Note(message, locate(changed[0].where), tuple(dict.fromkeys(s.key for s in changed)))
+    unseen = [x.new.stock for x in links if not x.sites and x.basis == "name"]
+    if unseen := [stock for stock in unseen if stock.info and stock.info.parameter]:
+        message = f"names alone decided for {len(unseen)} of the weights, such as {unseen[0].key}, as no use was seen"
+        yield Note(
+            message + _unfollowed(alignment), locate(unseen[0].where), tuple(s.key for s in unseen)
+        )
+    for keys in draft.merged:
+        yield Note(f"{' and '.join(keys)} are now one tensor, so their values must be equal")

@@ -1,0 +1,170 @@
+"""Turning an alignment into a plan's rules, with a reason for each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from ckptfix.errors import Locator, Position
+from ckptfix.matching.alignment import Alignment
+from ckptfix.matching.arrangement import Piece, assemble
+from ckptfix.matching.channels import Unclear
+from ckptfix.matching.judging import Link
+from ckptfix.matching.sites import Site
+from ckptfix.matching.skeleton import LAYER_OPS, Level
+from ckptfix.matching.stock import Stock
+from ckptfix.plan import Rule
+from ckptfix.recipes import (
+    Concat,
+    Fold,
+    Length,
+    Permute,
+    Recipe,
+    Reshape,
+    Shape,
+    Slice,
+    Take,
+    WeightNorm,
+)
+
+_BASES = {
+    "use": "same place in the dataflow",
+    "name": "same key",
+    "answer": "--map",
+    "layer": "unused; follows its layer",
+}
+_STEPS: dict[type, str] = {
+    Concat: "fused",
+    Permute: "transposed",
+    Reshape: "reshaped",
+    WeightNorm: "weight norm removed",
+    Length: "weight norm added",
+    Fold: "batch norm folded in",
+}
+_ARITHMETIC = LAYER_OPS | {"add", "sub", "mul", "div", "pow"}
+
+
+def locate(where: Locator | None) -> Position | None:
+    return where() if where else None
+
+
+@dataclass
+class Draft:
+    rules: dict[str, Rule] = field(default_factory=dict)
+    merged: list[tuple[str, ...]] = field(default_factory=list)
+    unclear: list[tuple[Link, str]] = field(default_factory=list)
+
+
+def _steps(recipe: Recipe) -> Iterator[str]:
+    for inner in getattr(recipe, "parts", None) or [getattr(recipe, "source", None)]:
+        if inner:
+            yield from _steps(inner)
+    if isinstance(recipe, Slice):
+        whole = set(range(sum(map(len, recipe.runs)))) == {n for run in recipe.runs for n in run}
+        yield "channels reordered" if whole and len(recipe.runs) > 1 else "split"
+    elif type(recipe) in _STEPS:
+        yield _STEPS[type(recipe)]
+
+
+def _uses(sites: Sequence[Site]) -> set[tuple[str, int, int]]:
+    """What is done to a weight's values, at the uses where that is known."""
+    return {
+        (each.node.op, each.position * (each.node.op in ("sub", "div", "pow")), each.arithmetic)
+        for each in sites
+        if each.node.op in _ARITHMETIC or each.node.op == "gather"
+    }
+
+
+class Drafter:
+    def __init__(self, alignment: Alignment) -> None:
+        self.alignment, self.draft = alignment, Draft()
+        self.old, self.new = alignment.old.held, alignment.new.held
+
+    def write(self) -> Draft:
+        alignment = self.alignment
+        for stock in alignment.new.stocks:
+            links = [alignment.links.get(part) for part in alignment.new.parts[stock]]
+            if all(links):
+                chosen = [each[0] for each in links if each]
+                try:
+                    self._merge([each for each in links if each])
+                    self._fill(stock, chosen)
+                except Unclear as unclear:
+                    self.draft.unclear.append((chosen[0], str(unclear)))
+        return self.draft
+
+    def _merge(self, groups: list[list[Link]]) -> None:
+        for links in groups:
+            if len(links) > 1 and not any(link.basis == "answer" for link in links):
+                pieces = [self._piece(link) for link in links]
+                if any(p.taken or not p.upright or p.link.old.stock.made_of for p in pieces):
+                    raise Unclear("it now does the work of several old tensors")
+                self.draft.merged.append(tuple(link.old.stock.key for link in links))
+
+    def _shape(self, stock: Stock) -> Shape:
+        """The shape of an old stock, which the checkpoint completes."""
+        if stock.made_of:
+            return tuple(size or 0 for size in stock.shape or ())
+        if stock.key not in self.old.shapes:
+            raise Unclear("its shape could not be followed, and no checkpoint shows it")
+        return self.old.shapes[stock.key]
+
+    def _piece(self, link: Link) -> Piece:
+        stock, sites = link.old.stock, (self.alignment.old.sites, self.alignment.new.sites)
+        try:
+            before, after = (
+                _uses(sites[0].of_part.get(link.old, ())),
+                _uses(sites[1].of_part.get(link.new, ())),
+            )
+            if before and after and before.isdisjoint(after):
+                raise Unclear("the arithmetic on the weight itself changed")
+            return Piece(link, stock.recipe, self._shape(stock), self.alignment.channels)
+        except Unclear:
+            if link.basis != "answer":
+                raise
+            return Piece(link, stock.recipe, self._shape(stock), None)
+
+    def _fill(self, stock: Stock, links: list[Link]) -> None:
+        source = links[0].old.stock
+        if stock.block:
+            for key in self.old.keys_in(source):
+                target = stock.path + key[len(source.path) :]
+                self.new.shapes[target] = self.old.shapes[key]
+                self._add(target, Take(key), stock, links)
+            return
+        pieces = [self._piece(link) for link in links]
+        shape = self.new.shapes.get((stock.made_of or [stock])[-1].key, pieces[0].old_shape)
+        recipe = assemble(pieces, shape)
+        for each, made in self._components(stock, source, recipe):
+            for key in each.keys:
+                self.new.shapes.setdefault(key, shape)
+                # Of tied keys, each keeps its own if it can.
+                own = made == source.recipe and key in source.keys and not source.made_of
+                self._add(key, Take(key) if own else made, stock, links)
+
+    def _components(
+        self, stock: Stock, source: Stock, recipe: Recipe
+    ) -> list[tuple[Stock, Recipe]]:
+        """The tensors that a new stock stands for, and how each is made."""
+        if not isinstance(stock.computed, WeightNorm):
+            return [(stock, recipe)]
+        length, direction = stock.made_of
+        axis, shape = stock.computed.axis, self.new.shapes[length.key]
+        if isinstance(recipe, WeightNorm) and recipe.axis == axis:
+            same = self.old.shapes[source.made_of[0].key] == shape
+            return [
+                (length, recipe.length if same else Reshape(recipe.length, shape)),
+                (direction, recipe.direction),
+            ]
+        return [(length, Reshape(Length(recipe, axis), shape)), (direction, recipe)]
+
+    def _add(self, key: str, recipe: Recipe, stock: Stock, links: list[Link]) -> None:
+        if recipe == Take(key):
+            self.draft.rules[key] = Rule(recipe, "unchanged")
+            return
+        link = max(links, key=lambda each: each.level)
+        steps = list(dict.fromkeys(_steps(recipe)))
+        basis = _BASES[link.basis] + (
+            ", roughly" if link.basis == "use" and link.level == Level.OUTLINE else ""
+        )
+        self.draft.rules[key] = Rule(recipe, "; ".join([*steps, basis]), locate(stock.where))

@@ -1,0 +1,159 @@
+"""Proposing pairs of sites: by whole-graph signatures, by growth from pairs, and last by name."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import TypeVar
+
+from ckptfix.matching.sites import Edge, Site, Sites
+from ckptfix.matching.skeleton import Level
+from ckptfix.matching.stock import Part
+
+T = TypeVar("T")
+
+
+def unique_pairs(
+    olds: Iterable[tuple[Hashable, T]], news: Iterable[tuple[Hashable, T]]
+) -> Iterator[tuple[T, T]]:
+    """Pair the things whose key occurs once on each side."""
+    groups: dict[Hashable, tuple[dict[T, None], dict[T, None]]] = defaultdict(lambda: ({}, {}))
+    for side, keyed in enumerate((olds, news)):
+        for key, each in keyed:
+            groups[key][side][each] = None
+    for old, new in groups.values():
+        if len(old) == len(new) == 1:
+            yield next(iter(old)), next(iter(new))
+
+
+def _two_sided(level: Level) -> Callable[[Edge], Hashable]:
+    return lambda edge: (edge.label[level], edge.site.look[level])
+
+
+def _one_sided(level: Level) -> Callable[[Edge], Hashable]:
+    return lambda edge: (edge.label[level], edge.site.colour[level])
+
+
+_FINE = (Level.EXACT, Level.SCALARS, Level.KINDS)
+# How a pair's neighbours are told apart, from the strongest evidence to the weakest.
+_STAGES: list[Callable[[Edge], Hashable]] = [
+    *map(_two_sided, _FINE),
+    *map(_one_sided, _FINE),
+    lambda edge: (edge.label[Level.OUTLINE], edge.site.look[Level.KINDS]),
+    _two_sided(Level.OUTLINE),
+    _one_sided(Level.OUTLINE),
+    lambda edge: (edge.label[Level.OUTLINE], edge.site.kind, edge.hops),
+]
+
+
+class Pairing:
+    def __init__(self, old: Sites, new: Sites) -> None:
+        self.old, self.new = old, new
+        self.old_of: dict[Site, Site] = {}
+        self.new_of: dict[Site, Site] = {}
+        self.certain: dict[Site, Level] = {}  # New sites that the whole graph vouches for.
+        self.settled: dict[Part, set[Part]] = defaultdict(set)  # Parts that can pair no other way.
+        self.namesakes = _namesakes(old, new)
+        self._queues: list[deque[tuple[Site, Site]]] = [deque() for _ in _STAGES]
+        by_token = [[(each.token, each) for each in side.inputs] for side in (old, new)]
+        self._ends = [(old.output, new.output)]
+        self._ends += [(a, b) for x, a in by_token[0] for y, b in by_token[1] if x == y]
+
+    def _pair(self, old: Site, new: Site) -> bool:
+        if old in self.new_of or new in self.old_of:
+            return False
+        for part, other in ((old.weight, new.weight), (new.weight, old.weight)):
+            if part in self.settled and other not in self.settled[part]:
+                return False
+        self.old_of[new], self.new_of[old] = old, new
+        for queue in self._queues:
+            queue.append((old, new))
+        return True
+
+    def _free(self) -> tuple[list[Site], list[Site]]:
+        return (
+            [site for site in self.old.uses if site not in self.new_of],
+            [site for site in self.new.uses if site not in self.old_of],
+        )
+
+    def _pair_by(
+        self, old_key: Callable[[Site], Hashable], new_key: Callable[[Site], Hashable]
+    ) -> list[Site]:
+        olds, news = self._free()
+        found = unique_pairs(((old_key(x), x) for x in olds), ((new_key(x), x) for x in news))
+        return [new for old, new in found if self._pair(old, new)]
+
+    def settle(self, old: Part, new: Part) -> None:
+        """Pair two parts whatever the graph says: their uses, in order, where they are alike."""
+        self.settled[old].add(new)
+        self.settled[new].add(old)
+        self._pair_uses(old, new, lambda site: site.kind)
+
+    def _pair_uses(self, old: Part, new: Part, key: Callable[[Site], Hashable]) -> None:
+        waiting: dict[Hashable, deque[Site]] = defaultdict(deque)
+        for site in self.old.of_part.get(old, ()):
+            if site not in self.new_of:
+                waiting[key(site)].append(site)
+        for site in self.new.of_part.get(new, ()):
+            if site not in self.old_of and waiting[key(site)]:
+                self._pair(waiting[key(site)].popleft(), site)
+
+    def by_signature(self) -> None:
+        for level in _FINE:
+            while all(self._free()):
+                numbers = {new: hash((id(new), 0)) for new in self.old_of}
+                numbers |= {old: numbers[new] for new, old in self.old_of.items()}
+                old, new = (side.signatures(level, numbers) for side in (self.old, self.new))
+                if not (found := self._pair_by(old.__getitem__, new.__getitem__)):
+                    break
+                self.certain.update(dict.fromkeys(found, level))
+
+    def _grow_from(self, old: Site, new: Site, key: Callable[[Edge], Hashable]) -> None:
+        for ours, theirs in ((old.before, new.before), (old.after, new.after)):
+            olds = [e for e in ours if e.site.part and e.site not in self.new_of]
+            news = [e for e in theirs if e.site.part and e.site not in self.old_of] if olds else []
+            if news:
+                keyed = ([(key(edge), edge.site) for edge in side] for side in (olds, news))
+                for pair in unique_pairs(*keyed):
+                    self._pair(*pair)
+
+    def grow(self) -> None:
+        """Pair the neighbours of pairs, always on the strongest evidence that is left."""
+        count = -1
+        while count != len(self.old_of) and all(self._free()):
+            count = len(self.old_of)
+            for queue in self._queues:
+                queue.clear()
+                queue.extend([*self._ends, *self.new_of.items()])
+            while stage := next(
+                (pair for pair in zip(self._queues, _STAGES, strict=True) if pair[0]), None
+            ):
+                self._grow_from(*stage[0].popleft(), stage[1])
+
+    def propose(self) -> None:
+        self.by_signature()
+        self.grow()
+        for key in (lambda site: site.look[Level.KINDS], lambda site: site.kind):
+            for new, olds in self.namesakes.items():
+                for old in olds:
+                    self._pair_uses(old, new, key)
+            self.grow()
+        for key in (lambda site: site.look[Level.KINDS], lambda site: site.kind):
+            self._pair_by(key, key)
+            self.grow()
+
+
+def _namesakes(old: Sites, new: Sites) -> dict[Part, list[Part]]:
+    """For each new part, the old parts that a plain load would put into it."""
+    by_name = {name: part for part in old.of_part for name in part.names}
+    found = {}
+    for part, sites in new.of_part.items():
+        kinds = {site.kind for site in sites}
+        same = [
+            each
+            for each in dict.fromkeys(by_name[name] for name in part.names if name in by_name)
+            if each.shape == part.shape or any(site.kind in kinds for site in old.of_part[each])
+        ]
+        if same:
+            found[part] = same
+    return found

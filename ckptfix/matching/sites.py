@@ -1,0 +1,178 @@
+"""Each use of a weight, with the uses that are nearest to it upstream and downstream."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from ckptfix.dataflow.graph import Node
+from ckptfix.matching.skeleton import DIRECT, Flow, Junction, Label, Level, Skeleton
+from ckptfix.matching.stock import Part
+
+REACH = 4  # Junctions that a path between neighbours may pass.
+NEAR = 2  # Neighbours this close must be within reach in the other model too.
+OUTPUT = "output"
+
+
+class Edge(NamedTuple):
+    site: Site
+    label: Label
+    hops: int
+
+
+@dataclass(eq=False)
+class Site:
+    """A use of a weight. Without a part, it is an input or an output of the model."""
+
+    part: Part | None
+    junction: Junction | None = None
+    position: int = 0  # Among the operands.
+    colour: Label = DIRECT  # What the use is like in itself.
+    arithmetic: int = 0
+    token: Hashable = None
+    before: list[Edge] = field(default_factory=list)
+    after: list[Edge] = field(default_factory=list)
+
+    @property
+    def kind(self) -> int:
+        """Sites can pair only if this is equal."""
+        return self.colour[Level.OUTLINE]
+
+    @property
+    def weight(self) -> Part:
+        assert self.part
+        return self.part
+
+    @property
+    def node(self) -> Node:
+        assert self.junction
+        return self.junction.node
+
+    @cached_property
+    def look(self) -> tuple[int, ...]:
+        """Its colour together with those of its near neighbours."""
+        sides = [[edge for edge in side if edge.hops <= NEAR] for side in (self.before, self.after)]
+        return tuple(
+            hash((own, *(frozenset((e.label[n], e.site.kind) for e in side) for side in sides)))
+            for n, own in enumerate(self.colour)
+        )
+
+
+def _extent(part: Part, node: Node, position: int) -> Hashable:
+    """A weight's shape, without what mere storage decides."""
+    if part.stock.block:
+        return part.stock.block.call
+    sizes = [size for size in part.shape if size != 1]
+    if node.op != "product" or None in sizes:
+        return tuple(sizes)
+    axes = node.inputs[position].axes
+    summed = {digit.source for at in node.detail.summed[position] for digit in axes[at].digits}
+    inner = [size or 0 for at, size in enumerate(part.shape) if part.sources.get(at) in summed]
+    return math.prod(size or 0 for size in sizes), math.prod(inner) if len(sizes) == 2 else 0
+
+
+def _site(junction: Junction, position: int, slot: Label, flow: Flow) -> Site:
+    assert isinstance(flow.anchor, Part)
+    node = junction.node
+    sizes = _extent(flow.anchor, node, position)
+    if node.op == "product":  # Either operand may be the weight.
+        slot = (slot[0], 0, 0, 0)
+    kind = hash((node.op, sizes, slot[Level.KINDS]))
+    exact, scalars = (hash((kind, junction.label[n], slot[n], flow.label[n])) for n in (0, 1))
+    return Site(flow.anchor, junction, position, (exact, scalars, kind, kind), flow.arithmetic)
+
+
+def _joined(first: Label, second: Label) -> Label:
+    a, b, c, d = first
+    e, f, g, h = second
+    return (
+        hash((a, e)) if a and e else a or e,
+        hash((b, f)) if b and f else b or f,
+        hash((c, g)) if c and g else c or g,
+        hash((d, h)) if d and h else d or h,
+    )
+
+
+class Sites:
+    """All of one model's sites."""
+
+    def __init__(self, skeleton: Skeleton) -> None:
+        self.skeleton = skeleton
+        self._at: dict[Junction, list[Site]] = {}
+        self._reached: dict[Junction, list[Edge]] = {}
+        self.uses: list[Site] = []
+        self.inputs: list[Site] = []
+        self.output = Site(None, token=OUTPUT)
+        for junction in skeleton.junctions:
+            self._add(junction)
+        for label, flow in skeleton.outputs:
+            for site, path, hops in self.upstream(flow, label):
+                if not any(edge.site.part for edge in site.after):
+                    self._link(Edge(site, path, hops), self.output)
+        self.of_part: dict[Part, list[Site]] = defaultdict(list)
+        for site in self.uses:
+            self.of_part[site.weight].append(site)
+
+    def _link(self, edge: Edge, site: Site) -> None:
+        site.before.append(edge)
+        edge.site.after.append(Edge(site, edge.label, edge.hops))
+
+    def _add(self, junction: Junction) -> None:
+        sites = self._at[junction] = [_site(junction, *each) for each in junction.weights]
+        if junction.token is not None:
+            self.inputs.append(Site(None, junction, token=junction.token))
+            self._reached[junction] = [Edge(self.inputs[-1], DIRECT, 0)]
+        elif not sites:
+            passed = (
+                Edge(site, label, hops + 1)
+                for slot, flow in junction.operands
+                for site, label, hops in self.upstream(flow, _joined(slot, junction.label))
+                if hops < REACH
+            )
+            self._reached[junction] = list(dict.fromkeys(passed))
+        else:
+            self.uses += sites
+            self._reached[junction] = [Edge(site, DIRECT, 0) for site in sites]
+            alone = len(junction.operands) == 1
+            edges = [
+                e for s, f in junction.operands for e in self.upstream(f, DIRECT if alone else s)
+            ]
+            for site in sites:
+                for edge in edges:
+                    self._link(edge, site)
+                site.before += [
+                    Edge(other, (1, 1, 1, 1), 0) for other in sites if other is not site
+                ]
+
+    def upstream(self, flow: Flow, then: Label = DIRECT) -> Iterator[Edge]:
+        """The nearest sites that a flow comes from."""
+        if isinstance(flow.anchor, Junction):
+            rest = _joined(flow.label, then)
+            for site, label, hops in self._reached[flow.anchor]:
+                yield Edge(site, _joined(label, rest), hops)
+
+    def signatures(self, level: Level, paired: dict[Site, int]) -> dict[Site, int]:
+        """For each use, a hash of all that leads to it and all that it leads to."""
+        junctions = self.skeleton.junctions
+        up: dict[object, int] = {}
+        own: dict[Junction, int] = {}
+        for junction in junctions:
+            held = sorted(paired.get(site, site.colour[level]) for site in self._at[junction])
+            own[junction] = hash((junction.label[level], junction.token, *held))
+            given = (hash((s[level], f.label[level], up[f.anchor])) for s, f in junction.operands)
+            up[junction] = hash((own[junction], *sorted(given)))
+        down: dict[object, list[int]] = defaultdict(list)
+        for label, flow in self.skeleton.outputs:
+            down[flow.anchor].append(hash((label[level], flow.label[level])))
+        signatures = {}
+        for junction in reversed(junctions):
+            whole = hash((up[junction], *sorted(down[junction])))
+            for slot, flow in junction.operands:
+                down[flow.anchor].append(hash((slot[level], flow.label[level], whole)))
+            for site in self._at[junction]:
+                signatures[site] = hash((site.colour[level], whole))
+        return signatures

@@ -1,0 +1,183 @@
+"""The dataflow boiled down to junctions, where weights are used or different flows meet.
+
+Whatever happens between two junctions becomes a label, at each of four levels of detail.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple
+
+from ckptfix.dataflow.graph import COMMUTATIVE, LAYOUT, PREDICATES, SELECTION, Node, in_order
+from ckptfix.matching.rewrites import Graph
+from ckptfix.matching.stock import Part
+
+
+class Level(IntEnum):
+    """How closely two paths agree."""
+
+    EXACT = 0
+    SCALARS = 1  # But for reshapes and transposes.
+    KINDS = 2  # The same operators, whatever their numbers, slices and order in a concatenation.
+    OUTLINE = 3  # The same gates, products and softmaxes.
+    ENDS = 4  # They only join the same weights.
+    NONE = 5
+
+
+LEVELS = (Level.EXACT, Level.SCALARS, Level.KINDS, Level.OUTLINE)
+Label = tuple[int, int, int, int]
+DIRECT: Label = (0, 0, 0, 0)
+
+_UNSEEN_IN_KINDS = LAYOUT | SELECTION | {"pad", "either", "to_int"}
+# These fetch a weight's values and do not change them.
+_NOT_ARITHMETIC = _UNSEEN_IN_KINDS | {"gather", "interpolate", "cat", "roll", "flip", "assign"}
+LAYER_OPS = frozenset({"product", "conv", "conv_transpose", "batch_norm", "lstm", "gru", "rnn"})
+_IN_OUTLINE = frozenset({"product", "mul", "div", "lstm", "gru", "rnn"})
+
+
+@dataclass(eq=False, slots=True)
+class Junction:
+    node: Node
+    label: Label
+    operands: list[tuple[Label, Flow]] = field(default_factory=list)  # Each with its slot.
+    weights: list[tuple[int, Label, Flow]] = field(default_factory=list)  # Position, slot, flow.
+    token: Hashable = None  # Names an input of the model.
+    primary: bool = True  # Whether the first entry reaches it.
+
+
+class Flow(NamedTuple):
+    """A node as the last junction or weight before it, and what has happened since."""
+
+    anchor: Junction | Part | None  # None for a constant.
+    label: Label
+    arithmetic: int = 0  # The same, counting only what changes a weight's values.
+
+
+def _slot(node: Node, position: int) -> Label:
+    if node.op in COMMUTATIVE:
+        return DIRECT
+    if node.op == "product":
+        role = 0 if node.detail.keys is None else 1 + (node.detail.keys == position)
+        return (hash((role, position)), role, role, role)
+    if node.op == "cat":
+        return (position, position, 0, 0)
+    return (position, position, position, position if node.op in _IN_OUTLINE else 0)
+
+
+def _own_label(node: Node) -> Label:
+    kind, exact = hash(node.op), hash((node.op, node.arguments))
+    return (exact, kind if node.op == "cat" else exact, kind, kind if node.op in _IN_OUTLINE else 0)
+
+
+def _combined(node: Node, flows: list[Flow], level: int) -> int:
+    labels = [flow.label[level] for flow in flows]
+    unordered = node.op in COMMUTATIVE or (node.op == "cat" and level == Level.KINDS)
+    arguments = node.arguments if level < Level.KINDS else ()
+    return hash((node.op, arguments, *(sorted(labels) if unordered else labels)))
+
+
+def _constant(node: Node, flows: list[Flow]) -> Flow:
+    exact = hash("weight") if node.op == "weight" else _combined(node, flows, Level.EXACT)
+    return Flow(None, (exact, exact if node.op == "scalar" else 1, 1, 0))
+
+
+def _continued(node: Node, flows: list[Flow], live: list[Flow]) -> Flow:
+    """The flow after an operator that brings nothing new in."""
+    first, op = live[0], node.op
+    alike = all(each.label[Level.KINDS] == first.label[Level.KINDS] for each in live)
+    scaling = len(live) == 1 and (op == "mul" or (op == "div" and flows[0] is first))
+    outline = max(each.label[Level.OUTLINE] for each in live)
+    if op == "either" and all(each.label == first.label for each in flows):
+        return first
+    label = (
+        _combined(node, flows, Level.EXACT),
+        first.label[1] if op in LAYOUT else _combined(node, flows, Level.SCALARS),
+        first.label[2]
+        if scaling or (alike and op in _UNSEEN_IN_KINDS)
+        else _combined(node, flows, Level.KINDS),
+        hash((op, outline)) if op == "softmax" else outline,
+    )
+    if op in _NOT_ARITHMETIC:
+        return Flow(first.anchor, label, min((each.arithmetic for each in live), key=abs))
+    terms = [each.arithmetic if each.anchor else each.label[Level.SCALARS] for each in flows]
+    arithmetic = hash((op, *(sorted(terms) if op in COMMUTATIVE else terms)))
+    return Flow(first.anchor, label, arithmetic)
+
+
+class Skeleton:
+    """`tokens` names the model's inputs, and `entries` its entries, alike in both models."""
+
+    def __init__(self, graph: Graph, tokens: Mapping[Hashable, Hashable]) -> None:
+        self.graph, self._tokens = graph, tokens
+        self.flows: dict[Node, Flow] = {}
+        self.junctions: list[Junction] = []
+        self.outputs: list[tuple[Label, Flow]] = []
+        self._known: dict[Hashable, Junction] = {}
+        for number, entry in enumerate(graph.flow.entries):
+            roots = [graph.current(node) for _, node in entry.outputs]
+            start = len(self.junctions)
+            for node in in_order(roots, graph.inputs):
+                if node not in self.flows:
+                    self.flows[node] = self._flow(node)
+            ends = [self._anchored(node) for node in roots]
+            for junction in self.junctions[start:]:
+                junction.primary = number == 0
+            names = [name for name, _ in entry.outputs]
+            self.outputs += _final(tokens.get(entry.name, entry.name), names, ends)
+
+    def _anchored(self, node: Node) -> Flow:
+        """An output that is a weight, give or take some arithmetic, is a use of it."""
+        flow = self.flows[node]
+        if not isinstance(flow.anchor, Part):
+            return flow
+        return self._junction(Node("output", (node,), (), node.axes), [flow])
+
+    def _flow(self, node: Node) -> Flow:
+        if part := self.graph.part_at(node):
+            return Flow(part, DIRECT)
+        if node.op == "input":
+            token = self._tokens[node.arguments]
+            if node.arguments not in self._known:
+                self._known[node.arguments] = Junction(node, DIRECT, token=token)
+                self.junctions.append(self._known[node.arguments])
+            return Flow(self._known[node.arguments], DIRECT)
+        flows = [self.flows[each] for each in self.graph.inputs(node)]
+        live = [flow for flow in flows if flow.anchor]
+        weighted = any(isinstance(flow.anchor, Part) for flow in live)
+        if not live or (node.op in PREDICATES and not weighted):
+            return _constant(node, flows)
+        if all(flow.anchor is live[0].anchor for flow in live):
+            if not (weighted and node.op in LAYER_OPS):
+                return _continued(node, flows, live)
+        return self._junction(node, flows)
+
+    def _junction(self, node: Node, flows: list[Flow]) -> Flow:
+        key = (node.op, node.arguments, *flows)
+        if key not in self._known:
+            self._known[key] = junction = Junction(node, _own_label(node))
+            self.junctions.append(junction)
+            for position, flow in enumerate(flows):
+                if isinstance(flow.anchor, Part):
+                    junction.weights.append((position, _slot(node, position), flow))
+                elif flow.anchor:
+                    junction.operands.append((_slot(node, position), flow))
+        return Flow(self._known[key], DIRECT)
+
+
+def _final(entry: Hashable, names: list[str], ends: list[Flow]) -> Iterator[tuple[Label, Flow]]:
+    """Label the outputs, leaving out those that only tap what goes on to other layers."""
+    anchors = [flow.anchor for flow in ends if isinstance(flow.anchor, Junction)]
+    tapped: set[Junction] = set()
+    for junction in reversed(in_order(anchors, _before)):
+        if junction.weights or junction in tapped:
+            tapped.update(_before(junction))
+    kept = [(n, f) for n, f in zip(names, ends, strict=True) if f.anchor and f.anchor not in tapped]
+    for number, (name, flow) in enumerate(kept):
+        label = hash((entry, (name or number) if len(kept) > 1 else None))
+        yield (label, label, label, 0), flow
+
+
+def _before(junction: Junction) -> list[Junction]:
+    return [flow.anchor for _, flow in junction.operands if isinstance(flow.anchor, Junction)]
