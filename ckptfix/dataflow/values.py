@@ -21,6 +21,7 @@ _POINTWISE: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in COMPARISONS},
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "floordiv", "mod", "neg")},
     **{name: getattr(math, name) for name in ("log", "log2", "exp", "sqrt", "sin", "cos")},
+    **{name: getattr(math, name) for name in ("log10", "log1p", "tan", "tanh")},
     "div": operator.truediv,
     "pow": lambda a, b: a**b if abs(b) < 1024 else math.pow(a, b),
     "abs": abs,
@@ -77,6 +78,8 @@ def _flat(node: Node) -> list[Any]:
     if node.op in _POINTWISE:
         columns = (each * size if len(each) == 1 else each for each in operands)
         return list(map(_POINTWISE[node.op], *columns))
+    if node.op == "expand" and len(operands[0]) in (1, size):
+        return operands[0] * (size // len(operands[0]))
     if node.op == "cat":
         return [value for each in operands for value in each]
     if node.op == "slice":
