@@ -111,7 +111,7 @@ def pack(tensors: Sequence[Any], pattern: str) -> tuple[Tensor, list[Any]]:
 
 def unpack(tensor: Any, packed_shapes: Sequence[Any], pattern: str) -> list[Tensor]:
     x, at = as_tensor(tensor), pattern.split().index("*")
-    lengths = [sizes.product(map(sizes.resolve, shape)) for shape in packed_shapes]
+    lengths: list[Any] = [sizes.product(map(sizes.resolve, shape)) for shape in packed_shapes]
     if -1 in static(lengths):
         rest = static(lengths).index(-1)
         lengths[rest] = x.shape[at] - sum(lengths[:rest] + lengths[rest + 1 :])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 from ckptfix.dataflow import ops, sizes
@@ -65,8 +66,12 @@ def conv_transpose(
     return ops.conv(input, weight, bias, stride, padding, dilation, groups, transposed=True)
 
 
-def _with_indices(result: Tensor, wanted: Any) -> Any:
-    return (result, ops.pointwise("indices", result)) if wanted is True else result
+def _pooled(input: Any, count: int, pool: Function, with_indices: Any) -> Any:
+    """Pool the last `count` axes, before which the batch may be missing."""
+    x = as_tensor(input)
+    alone = not x.rank_is_guessed and x.rank == count + 1
+    result = ops.squeeze(pool(x[None]), 0) if alone else pool(x)
+    return (result, ops.pointwise("indices", result)) if with_indices is True else result
 
 
 def _pool(op: str, count: int) -> Function:
@@ -75,7 +80,8 @@ def _pool(op: str, count: int) -> Function:
     ) -> Any:
         stride = None if isinstance(stride, tuple | list) and not stride else stride
         indices = more.get("return_indices", op == "max_pool" and rest[2:] and rest[2])
-        return _with_indices(ops.pool(op, input, count, kernel_size, stride, padding), indices)
+        window = (count, kernel_size, stride, padding)
+        return _pooled(input, count, lambda x: ops.pool(op, x, *window), indices)
 
     return call
 
@@ -88,11 +94,8 @@ def _lp_pool(count: int) -> Function:
 
 def _adaptive(op: str, count: int) -> Function:
     def call(input: Any, output_size: Any, return_indices: Any = False) -> Any:
-        x = as_tensor(input)
-        # Pooling tokens that were transposed to the back has no batch of feature maps.
-        lifted = not x.rank_is_guessed and x.rank == count + 1
-        result = ops.resize(op, x[None] if lifted else x, repeated(output_size, count))
-        return _with_indices(ops.squeeze(result, 0) if lifted else result, return_indices)
+        shape = repeated(output_size, count)
+        return _pooled(input, count, lambda x: ops.resize(op, x, shape), return_indices)
 
     return call
 
@@ -118,7 +121,7 @@ def interpolate(
     return ops.resize("interpolate", x, given, mode)
 
 
-def _scaled(size: sizes.Size, factor: Any) -> Any:
+def _scaled(size: Any, factor: Any) -> Any:
     if isinstance(whole := static(factor), int):
         return size * whole
     return math.floor(size * factor) if isinstance(size, int) else None
@@ -296,7 +299,7 @@ _LOSSES = """cross_entropy binary_cross_entropy binary_cross_entropy_with_logits
 
 
 def _by_rank(count: int) -> dict[str, Function]:
-    rows = {
+    rows: dict[str, Function] = {
         "conv": conv,
         "conv_transpose": conv_transpose,
         "dropout": dropout,
@@ -320,7 +323,7 @@ FUNCTIONAL = operations(
             "log_softmax": log_softmax,
             "alpha_dropout feature_alpha_dropout": dropout,
             "upsample upsample_nearest": interpolate,
-            "upsample_bilinear": lambda *args, **kw: interpolate(*args, **kw, mode="bilinear"),
+            "upsample_bilinear": partial(interpolate, mode="bilinear"),
         }
     )
 )

@@ -57,7 +57,14 @@ def recurrent_cell(kind: str, x: Any, state: Any, weights: Sequence[Any]) -> Any
     """
     states = state if isinstance(state, tuple | list) else [state]
     hidden = ops.recurrent(kind, x, states, weights, as_tensor(weights[1]).shape[-1])
-    return (hidden, ops.pointwise("cell_state", hidden)) if kind == "lstm" else hidden
+    return _state(kind, hidden, weights)
+
+
+def _state(kind: str, hidden: Tensor, weights: Sequence[Any]) -> Any:
+    if kind != "lstm":
+        return hidden
+    shape = [*hidden.node.axes[:-1], as_tensor(weights[0]).shape[0] // 4]
+    return hidden, ops.shaped("cell_state", [hidden], shape)
 
 
 def recurrent_stack(
@@ -79,6 +86,5 @@ def recurrent_stack(
         ]
         last += [ops.select(each, 1, backwards - 1) for backwards, each in enumerate(outputs)]
         x = ops.cat(outputs, -1)
-    hidden = ops.stack(last)
-    final = (hidden, ops.pointwise("cell_state", hidden)) if kind == "lstm" else hidden
+    final = _state(kind, ops.stack(last), layers[-1][0])
     return x if batch_first else ops.transpose(x, 0, 1), final

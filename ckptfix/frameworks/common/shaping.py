@@ -110,6 +110,7 @@ def chunk(input: Any, chunks: Any, dim: Any = 0) -> Any:
 
 def tensor_split(input: Any, indices_or_sections: Any, dim: Any = 0) -> Any:
     x, cuts = as_tensor(input), indices_or_sections
+    cuts = cuts.tolist() if isinstance(cuts, Tensor) else cuts
     if not isinstance(cuts, Sequence):
         if not isinstance(size := x.shape[dim], int):
             return ops.chunk(x, cuts, dim)
@@ -206,7 +207,7 @@ def nonzero(input: Any, as_tuple: Any = False) -> Any:
 
 def diag(input: Any, diagonal: Any = 0) -> Tensor:
     x = as_tensor(input)
-    size = x.shape[0] + abs(diagonal) if x.rank == 1 else min(x.shape) - abs(diagonal)
+    size = x.shape[0] + abs(diagonal) if x.rank == 1 else min(map(int, x.shape)) - abs(diagonal)
     return ops.shaped("diag", [x], [size] * (2 if x.rank == 1 else 1), diagonal)
 
 

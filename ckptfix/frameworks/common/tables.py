@@ -14,9 +14,8 @@ from ckptfix.dataflow.unknown import Undecided, Unknown
 
 Function = Callable[..., Any]
 
-_IRRELEVANT = frozenset(
-    "dtype device out name inplace requires_grad layout pin_memory memory_format generator".split()
-)
+_IRRELEVANT = {"dtype", "device", "out", "name", "inplace", "requires_grad", "layout", "generator"}
+_IRRELEVANT |= {"pin_memory", "memory_format"}
 _SYNONYMS = {"axis": "dim", "keepdims": "keepdim"}
 
 

@@ -51,7 +51,7 @@ def _padding(count: int, mode: str, input: Any, padding: Any, value: Any = None)
 
 def _by_rank(n: int) -> dict[str, Row]:
     window = {"stride": None, "padding": 0}
-    rows = {
+    rows: dict[str, Row] = {
         "MaxPool": _row(
             f"max_pool{n}d",
             "kernel_size",
@@ -134,7 +134,9 @@ WEIGHTLESS: dict[str, Row] = {
         }
     ),
 }
-for _name in "ReLU ReLU6 SELU SiLU Mish Hardswish Hardsigmoid ELU CELU RReLU Threshold".split():
+_IN_PLACE = "ReLU ReLU6 SELU SiLU Mish Hardswish Hardsigmoid ELU CELU RReLU Threshold"
+_NEVER_IN_PLACE = "Sigmoid Tanh LogSigmoid Softsign Tanhshrink Hardshrink Softshrink Softplus"
+for _name in _IN_PLACE.split():
     WEIGHTLESS |= _activation(_name, inplace=False)
-for _name in "Sigmoid Tanh LogSigmoid Softsign Tanhshrink Hardshrink Softshrink Softplus".split():
+for _name in _NEVER_IN_PLACE.split():
     WEIGHTLESS |= _activation(_name)

@@ -59,7 +59,8 @@ NAMES: dict[str, Any] = {
         spread(
             {
                 "Tensor": tensors.TensorClass,
-                "Size": tuple,
+                "Size": tensors.Size,
+                "tensor as_tensor": tensors.tensor,
                 "dtype": DType,
                 "device": Device,
                 "finfo": finfo,

@@ -221,6 +221,13 @@ class ParameterList(Module):
     __iadd__ = extend
 
 
+class Container(Module):
+    def __init__(self, **modules: Any) -> None:
+        super().__init__()
+        for name, module in modules.items():
+            self.add_module(name, module)
+
+
 class DataParallel(Module):
     def __init__(self, module: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__()
@@ -249,4 +256,12 @@ class OptimizedModule(Module):
         return self._orig_mod(*args, **kwargs)
 
 
-CONTAINERS = (Sequential, ModuleList, ModuleDict, ParameterList, ParameterDict, DataParallel)
+CONTAINERS = (
+    Sequential,
+    ModuleList,
+    ModuleDict,
+    ParameterList,
+    ParameterDict,
+    Container,
+    DataParallel,
+)

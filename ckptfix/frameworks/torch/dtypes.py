@@ -42,6 +42,8 @@ DTYPES = spread({names: DType(names.split()[0], size) for names, size in _SIZES.
 
 
 class Device:
+    type: str
+
     def __init__(self, type: Any = "cpu", index: Any = None) -> None:
         named = type.type if isinstance(type, Device) else type
         self.type, self.index = named.partition(":")[0] if isinstance(named, str) else "cpu", index

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from ckptfix.dataflow import ops
 from ckptfix.frameworks.common.functional import FUNCTIONAL
@@ -68,6 +68,11 @@ class _WeightedLoss(_Loss):
     _row = f"- weight {_REDUCTION}"
 
 
+class _Scored(NamedTuple):
+    output: Any
+    loss: Any
+
+
 class AdaptiveLogSoftmaxWithLoss(Module):
     def __init__(
         self,
@@ -102,7 +107,9 @@ class AdaptiveLogSoftmaxWithLoss(Module):
         return ops.reduce("argmax", self.log_prob(input), -1)
 
     def forward(self, input_: Any, target_: Any) -> Any:
-        return ops.opaque("adaptive_loss", self.log_prob(input_), target_)
+        scores = self.log_prob(input_)
+        output = ops.shaped("take_along", [scores, target_], scores.shape[:-1])
+        return _Scored(output, -ops.reduce("mean", output))
 
 
 class LinearCrossEntropyLoss(Module):

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ckptfix.dataflow import ops, sizes
-from ckptfix.dataflow.tensor import Stored, Tensor, as_tensor
+from ckptfix.dataflow.tensor import Shape, Stored, Tensor, as_tensor
 from ckptfix.dataflow.unknown import Unknown
 from ckptfix.frameworks.common import shaping
 from ckptfix.frameworks.common.creation import CREATION
@@ -56,13 +56,22 @@ class _Kind(type):
         raise AttributeError(name)
 
 
+class _Sizes(type):
+    def __instancecheck__(cls, value: Any) -> bool:
+        return type(value) in (cls, Shape)
+
+
+class Size(tuple[Any, ...], metaclass=_Sizes):
+    def numel(self) -> Any:
+        return sizes.product(map(sizes.resolve, self))
+
+
 class TensorClass(metaclass=_Kind):
     _admits = staticmethod(always(True))
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         given = args[0] if len(args) == 1 else None
-        sized = type(given).__name__ == "Shape"
-        if isinstance(given, Tensor | tuple | list | range) and not sized:
+        if isinstance(given, Tensor | tuple | list | range) and not isinstance(given, Size):
             return CREATION["tensor"](given)
         return CREATION["empty"](*args or [0])
 
@@ -98,6 +107,10 @@ def cast(x: Any, *args: Any, **kwargs: Any) -> Any:
         if "int" in name or "bool" in name:
             return to_int(x) if "int" in name else to_bool(x)
     return x
+
+
+def tensor(data: Any, dtype: Any = None, *unused: Any, **options: Any) -> Any:
+    return cast(CREATION["tensor"](data), dtype)
 
 
 def randomize(tensor: Any, *args: Any, **kwargs: Any) -> Any:
@@ -142,7 +155,7 @@ def _transpose(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
 def _repeat(x: Tensor, *args: Any, dim: Any = None, **kwargs: Any) -> Tensor:
     if dim is None:
         return shaping.tile(x, *args, **kwargs)
-    return shaping.repeat_interleave(x, *args, dim=dim, **kwargs)
+    return shaping.repeat_interleave(x, args[0] if args else kwargs["repeats"], dim)
 
 
 def _new(function: Function) -> Function:
@@ -175,7 +188,9 @@ FUNCTIONS |= {f"{name}_": in_place(function) for name, function in FUNCTIONS.ite
 
 METHODS: dict[str, Function] = {
     **FUNCTIONS,
-    **{f"new_{name}": _new(CREATION[name]) for name in "zeros ones empty full tensor".split()},
+    **{
+        f"new_{name}": _new(CREATION[name]) for name in ("zeros", "ones", "empty", "full", "tensor")
+    },
     **operations(
         {
             "transpose": _transpose,

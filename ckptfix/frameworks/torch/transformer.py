@@ -19,15 +19,13 @@ Linear, LayerNorm, Dropout = BASIC["Linear"], BASIC["LayerNorm"], BASIC["Dropout
 NonDynamicallyQuantizableLinear = type("NonDynamicallyQuantizableLinear", (Linear,), {})
 
 _SEPARATE = ("q_proj_weight", "k_proj_weight", "v_proj_weight")
-_FUNCTION_PARAMETERS = dict.fromkeys(
-    """query key value embed_dim_to_check num_heads in_proj_weight in_proj_bias bias_k bias_v
+_FUNCTION_PARAMETERS = """query key value embed_dim_to_check num_heads in_proj_weight in_proj_bias bias_k bias_v
     add_zero_attn dropout_p out_proj_weight out_proj_bias training key_padding_mask need_weights
-    attn_mask use_separate_proj_weight q_proj_weight k_proj_weight v_proj_weight""".split()
-)
+    attn_mask use_separate_proj_weight q_proj_weight k_proj_weight v_proj_weight"""
 
 
 def multi_head_attention_forward(*args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
-    given = bind(_FUNCTION_PARAMETERS, args, kwargs)
+    given = bind(dict.fromkeys(_FUNCTION_PARAMETERS.split()), args, kwargs)
     separate = [given[name] for name in _SEPARATE]
     weights = separate if given["use_separate_proj_weight"] else given["in_proj_weight"]
     return multi_head_attention(
