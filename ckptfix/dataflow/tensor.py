@@ -148,7 +148,7 @@ class Stored(Tensor):
         """Stay the same weight, and remember how its starting value was made."""
         after = result.node
         operands = tuple(self.initial if each is self.node else each for each in after.inputs)
-        if any(each.depends for each in operands):  # It gathers something as the model runs.
+        if after.op == "weight" or any(each.depends for each in operands):  # It gathers something as the model runs.
             self.initial = Node("gathered", (), (), self.initial.axes)
         else:
             self.initial = Node(after.op, operands, after.arguments, self.initial.axes)

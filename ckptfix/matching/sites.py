@@ -83,7 +83,9 @@ def _site(junction: Junction, position: int, slot: Label, flow: Flow) -> Site:
         slot = (slot[0], 0, 0, 0)
     kind = hash((node.op, sizes, slot[Level.KINDS]))
     exact, scalars = (hash((kind, junction.label[n], slot[n], flow.label[n])) for n in (0, 1))
-    return Site(flow.anchor, junction, position, (exact, scalars, kind, kind), flow.arithmetic)
+    # What is added to a term of a sum could as well be added to the sum.
+    arithmetic = flow.arithmetic + (flow.offset and node.op != "add")
+    return Site(flow.anchor, junction, position, (exact, scalars, kind, kind), arithmetic)
 
 
 def _joined(first: Label, second: Label) -> Label:

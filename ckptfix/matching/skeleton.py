@@ -53,6 +53,7 @@ class Flow(NamedTuple):
     anchor: Junction | Part | None  # None for a constant.
     label: Label
     arithmetic: int = 0  # The same, counting only what changes a weight's values.
+    offset: bool = False  # Last of all a constant tensor, such as a mask, was added.
 
 
 def _slot(node: Node, position: int) -> Label:
@@ -100,9 +101,11 @@ def _continued(node: Node, flows: list[Flow], live: list[Flow]) -> Flow:
         hash((op, outline)) if op == "softmax" else outline,
     )
     if op in _NOT_ARITHMETIC:
-        return Flow(first.anchor, label, min((each.arithmetic for each in live), key=abs))
+        return min(live, key=lambda each: abs(each.arithmetic))._replace(label=label)
+    if op == "add" and len(live) == 1 and all(x.op not in ("scalar", "full") for x in node.inputs):
+        return Flow(first.anchor, label, first.arithmetic, offset=True)
     terms = [each.arithmetic if each.anchor else each.label[Level.SCALARS] for each in flows]
-    arithmetic = hash((op, *(sorted(terms) if op in COMMUTATIVE else terms)))
+    arithmetic = hash((op, first.offset, *(sorted(terms) if op in COMMUTATIVE else terms)))
     return Flow(first.anchor, label, arithmetic)
 
 

@@ -37,7 +37,8 @@ def truth(value: Any) -> bool | Unknown:
     except Undecided as undecided:
         return undecided.unknown
     except Exception as error:
-        return Unknown(recover(error, "bool").reason, run.here())
+        recover(error, "bool")
+        return Unknown(f"its truth cannot be told ({error})", run.here())
 
 
 def merge(a: Any, b: Any, why: Unknown) -> Any:

@@ -96,7 +96,7 @@ def arguments(given: Sequence[cst.Arg], frame: Frame) -> tuple[list[Any], dict[s
 def _mapping(value: Any) -> dict[Any, Any]:
     """`**value`. An unknown one becomes an entry that fails any call that is strict."""
     found = _apply(dict, "**", value)
-    return found if isinstance(found, dict) else {"**": found}
+    return found if isinstance(found, dict) else {"**": Opaque("**", "its keywords are unknown")}
 
 
 def _call(node: cst.Call, frame: Frame) -> Any:
@@ -232,7 +232,7 @@ def _f_string(node: cst.FormattedString, frame: Frame) -> Any:
     try:
         return _formatted(node.parts, frame, "r" in node.prefix)
     except Exception as error:
-        return Unknown(recover(error, "formatting").reason, run.here())
+        return recover(error, "formatting")
 
 
 def _named(node: cst.NamedExpr, frame: Frame) -> Any:

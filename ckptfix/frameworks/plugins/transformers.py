@@ -35,6 +35,7 @@ REPLACED: dict[str, Any] = {
     **dict.fromkeys(_DECORATORS, unchanged),
     **dict.fromkeys(_SKIPPED, nothing),
     **dict.fromkeys(_EAGER, always("eager")),
+    "auto_class_update": lambda cls, **_: cls,
     "use_kernelized_func": skipped_with_options,
     "ALL_ATTENTION_FUNCTIONS": _Attention(),
     "PreTrainedModel._autoset_attn_implementation": classmethod(lambda _, config, **__: config),
