@@ -47,7 +47,8 @@ F.interpolate(x, 3); F.interpolate(x, scale_factor=2.0, mode='linear'); F.adapti
 F.grid_sample(x[None], r(1, 3, 5, 2)); F.scaled_dot_product_attention(x, x, r(2, 4, 3))
 F.max_pool1d(x, 3, 1); F.mse_loss(x, x); F.avg_pool2d(x, 3, 1); torch.fft.rfft(x)
 torch.fft.irfft2(x, s=(4, 10)); torch.fft.fftshift(torch.fft.fftn(x, dim=(0, 1)))
-torch.utils.checkpoint.checkpoint(F.glu, x, use_reentrant=False)
+torch.utils.checkpoint.checkpoint(F.glu, x, use_reentrant=False); r(3, 2, 3).diagonal(1, 0, 2)
+torch.ao.nn.quantized.FloatFunctional().add_relu(x, x); torch.Size([2, 3]).numel()
 """
 
 

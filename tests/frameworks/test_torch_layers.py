@@ -77,64 +77,19 @@ WEIGHTED = {
         for rank, given in BY_RANK.items()
     },
 }
+ON_MAPS = """
+Identity(3) ReLU(True) ReLU6() LeakyReLU(0.1,True) ELU() CELU() SELU() GELU('tanh') SiLU() Mish()
+Hardswish() Hardsigmoid() Hardtanh(-2,2) Sigmoid() Tanh() LogSigmoid() Softsign() Tanhshrink()
+Hardshrink() Softshrink() Softplus() Threshold(1,2) RReLU() GLU(1) Softmax(1) Softmin(1)
+LogSoftmax(dim=-1) Softmax2d() Dropout(0.1) AlphaDropout() Flatten() FeatureAlphaDropout()
+Flatten(2) Unflatten(1,(2,2)) Upsample(scale_factor=2) Unfold(2) Upsample((3,9),mode='bilinear')
+UpsamplingNearest2d(scale_factor=1.5) PixelShuffle(2) UpsamplingBilinear2d(4) PixelUnshuffle(2)
+ChannelShuffle(2) Unfold(3,1,1,2) ZeroPad2d(1) Unfold(2,stride=2) LocalResponseNorm(2)
+CrossMapLRN2d(3) ConstantPad2d((0,1,2,3),1.0) MaxPool2d(3,2,1) MaxPool2d(3,1,1) AvgPool2d(2)
+AdaptiveAvgPool2d((None,2))
+"""
 WEIGHTLESS = {
-    **dict.fromkeys(
-        [
-            "Identity(3)",
-            "ReLU(True)",
-            "ReLU6()",
-            "LeakyReLU(0.1,True)",
-            "ELU()",
-            "CELU()",
-            "SELU()",
-            "GELU('tanh')",
-            "SiLU()",
-            "Mish()",
-            "Hardswish()",
-            "Hardsigmoid()",
-            "Hardtanh(-2,2)",
-            "Sigmoid()",
-            "Tanh()",
-            "LogSigmoid()",
-            "Softsign()",
-            "Tanhshrink()",
-            "Hardshrink()",
-            "Softshrink()",
-            "Softplus()",
-            "Threshold(1,2)",
-            "RReLU()",
-            "GLU(1)",
-            "Softmax(1)",
-            "Softmin(1)",
-            "LogSoftmax(dim=-1)",
-            "Softmax2d()",
-            "Dropout(0.1)",
-            "AlphaDropout()",
-            "Flatten()",
-            "FeatureAlphaDropout()",
-            "Flatten(2)",
-            "Unflatten(1,(2,2))",
-            "Upsample(scale_factor=2)",
-            "Unfold(2)",
-            "Upsample((3,9),mode='bilinear')",
-            "UpsamplingNearest2d(scale_factor=1.5)",
-            "PixelShuffle(2)",
-            "UpsamplingBilinear2d(4)",
-            "PixelUnshuffle(2)",
-            "ChannelShuffle(2)",
-            "Unfold(3,1,1,2)",
-            "ZeroPad2d(1)",
-            "Unfold(2,stride=2)",
-            "LocalResponseNorm(2)",
-            "CrossMapLRN2d(3)",
-            "ConstantPad2d((0,1,2,3),1.0)",
-            "MaxPool2d(3,2,1)",
-            "MaxPool2d(3,1,1)",
-            "AvgPool2d(2)",
-            "AdaptiveAvgPool2d((None,2))",
-        ],
-        MAP,
-    ),
+    **dict.fromkeys(ON_MAPS.split(), MAP),
     "Fold((4, 4), 2)": "r(2, 8, 9)",
     "CosineSimilarity()": f"{MAP}, {MAP}",
     "PairwiseDistance()": "r(2, 3), r(2, 3)",

@@ -24,7 +24,7 @@ EDITS = {
     "reassigned buffers": "m.register_buffer('a', None); m.a = r(3); m.a = r(4); m.a = m.a + 1",
     "Buffer": "m.a = nn.Buffer(r(1)); m.b = nn.Buffer(r(2), persistent=False)",
     "another's buffer": "m.a = nn.BatchNorm1d(2); m.b = m.a.running_mean",
-    "sized tensors": "m.a = nn.Parameter(torch.Tensor(2, 3)); m.b = nn.Parameter(torch.Tensor([2]))",
+    "by size": "m.a = nn.Parameter(torch.Tensor(2, 3)); m.b = nn.Parameter(torch.Tensor([2]))",
     "tensors of a size": "m.a = nn.Parameter(torch.Tensor(r(2, 3).shape))",
     "tensors of a Size": "m.a = nn.Parameter(torch.Tensor(torch.Size([4, 5])))",
     "deep copies keep ties": "m.a = L(); m.b = L(); m.b.bias = m.a.bias; m.c = copy.deepcopy(m)",
@@ -112,7 +112,7 @@ def test_hooks_run_in_order_and_can_change_what_passes():
 def test_a_hook_can_rename_what_is_saved():
     source = """
         m = nn.Sequential(nn.Linear(2, 3))
-        rename = lambda m, state, prefix, _: state.update({prefix + "w": state.pop(prefix + "weight")})
+        rename = lambda m, state, at, _: state.update({at + "w": state.pop(at + "weight")})
         m[0]._register_state_dict_hook(rename)
         m
     """

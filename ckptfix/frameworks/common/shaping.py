@@ -211,6 +211,13 @@ def diag(input: Any, diagonal: Any = 0) -> Tensor:
     return ops.shaped("diag", [x], [size] * (2 if x.rank == 1 else 1), diagonal)
 
 
+def diagonal(input: Any, offset: Any = 0, dim1: Any = 0, dim2: Any = 1) -> Tensor:
+    x = movedim(input, (dim1, dim2), (-2, -1))
+    rows, columns = x.shape[-2], x.shape[-1]
+    size = rows - abs(offset) if sizes.same(rows, columns) else None
+    return ops.shaped("diagonal", [x], [*x.node.axes[:-2], size], offset)
+
+
 def diff(input: Any, n: Any = 1, dim: Any = -1, prepend: Any = None, append: Any = None) -> Any:
     x = ops.cat([each for each in (prepend, input, append) if each is not None], dim)
     for _ in range(n):

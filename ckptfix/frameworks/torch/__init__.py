@@ -16,7 +16,7 @@ from ckptfix.frameworks.torch import module, tensors
 from ckptfix.frameworks.torch.containers import DistributedDataParallel
 from ckptfix.frameworks.torch.dtypes import DTYPES, Device, DType, finfo, iinfo
 from ckptfix.frameworks.torch.init import INIT
-from ckptfix.frameworks.torch.layers import LAYERS
+from ckptfix.frameworks.torch.layers import LAYERS, QUANTIZATION
 from ckptfix.frameworks.torch.recurrent import PACKING
 from ckptfix.frameworks.torch.reparametrize import REPARAMETRIZE
 from ckptfix.frameworks.torch.runtime import RUNTIME
@@ -80,6 +80,8 @@ NAMES: dict[str, Any] = {
     **under("torch.nn torch.nn.parameter", _PARAMETERS),
     **under("torch.nn.functional", _FUNCTIONAL),
     "torch.nn.functional.multi_head_attention_forward": multi_head_attention_forward,
+    **under("torch torch.ao", QUANTIZATION),
+    "torch.nn.modules.transformer._get_activation_fn": lambda name: ACTIVATIONS[name],
     **under("torch.fft", FFT),
     **under("torch.nn.init", INIT),
     **under("torch.nn.utils", REPARAMETRIZE),

@@ -5,11 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from ckptfix.dataflow.unknown import Unknown
+from ckptfix.frameworks.common.tables import first_argument
+from ckptfix.frameworks.common.weightless import weightless
 from ckptfix.frameworks.torch.basic import BASIC
 from ckptfix.frameworks.torch.containers import CONTAINERS
 from ckptfix.frameworks.torch.losses import LOSSES
 from ckptfix.frameworks.torch.module import Module
 from ckptfix.frameworks.torch.recurrent import RECURRENT
+from ckptfix.frameworks.torch.tensors import FUNCTIONS
 from ckptfix.frameworks.torch.transformer import TRANSFORMER
 
 
@@ -31,6 +34,28 @@ _LAZY = [
     *(_lazy(f"InstanceNorm{n}d", affine=True, track_running_stats=True) for n in (1, 2, 3)),
 ]
 
+
+class FloatFunctional(Module):
+    """Arithmetic with a place for an observer, as models that can be quantised spell it."""
+
+    add, mul, cat, matmul = (staticmethod(FUNCTIONS[op]) for op in ("add", "mul", "cat", "matmul"))
+    add_scalar, mul_scalar = add, mul
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.activation_post_process = BASIC["Identity"]()
+
+    def add_relu(self, x: Any, y: Any) -> Any:
+        return FUNCTIONS["relu"](x + y)
+
+
+QUANTIZATION: dict[str, type] = {
+    "nn.quantized.FloatFunctional": FloatFunctional,
+    **{
+        f"quantization.{name}": weightless(name, Module, first_argument, {})
+        for name in ("QuantStub", "DeQuantStub")
+    },
+}
 LAYERS: dict[str, type] = BASIC | {
     each.__name__: each for each in (Module, *CONTAINERS, *TRANSFORMER, *RECURRENT, *LOSSES, *_LAZY)
 }

@@ -73,6 +73,7 @@ _ROWS = {
     "utils.checkpoint.checkpoint": _checkpoint,
     "utils.checkpoint.checkpoint_sequential": _checkpoint_sequential,
     "compile": _compile,
+    "jit.isinstance": lambda obj, kind: isinstance(obj, getattr(kind, "__origin__", kind)),
     "jit.Final": _Final,
     "jit.annotate": lambda annotation, value: value,
     "jit.Attribute jit.trace jit._unwrap_optional": first_argument,
@@ -98,7 +99,8 @@ _ROWS = {
     """_assert _check _check_is_size manual_seed cuda.manual_seed cuda.manual_seed_all
     cuda.empty_cache cuda.synchronize set_default_dtype set_default_device set_num_threads
     set_float32_matmul_precision _C._get_tracing_state _C._log_api_usage_once distributed.barrier
-    _dynamo.mark_static_address _dynamo.mark_dynamic _dynamo.graph_break""": always(None),
+    _dynamo.mark_static_address _dynamo.mark_dynamic _dynamo.graph_break
+    random.manual_seed cuda.set_device""": always(None),
     "cuda.device_count cuda.current_device distributed.get_rank": always(0),
     "distributed.get_world_size": always(1),
     "get_default_dtype get_autocast_dtype get_autocast_gpu_dtype promote_types result_type": always(
