@@ -16,7 +16,7 @@ from ckptfix.recipes import Shape
 from ckptfix.rewriting import paths
 from ckptfix.rewriting.options import Options, Report
 from ckptfix.rewriting.paths import PathName, is_checkpoint
-from ckptfix.rewriting.tree import all_tensors, walk
+from ckptfix.rewriting.tree import all_tensors
 
 if TYPE_CHECKING:
     from ckptfix.model import Evidence
@@ -67,13 +67,10 @@ def read_stamp(src: PathName) -> str | None:
 
 def survey(src: PathName, key: str | None = None) -> Evidence:
     """Gather what a checkpoint and its configs say about the model that saved it."""
-    from ckptfix.model import Evidence
-    from ckptfix.rewriting.survey import candidate_states, configs_beside, stored_configs
+    from ckptfix.rewriting.survey import gather
 
     with _opened(src) as (checkpoint, path, _):
-        nodes = list(walk(checkpoint.root))
-        configs = [*stored_configs(nodes), *configs_beside(path)]
-        return Evidence(candidate_states(checkpoint, nodes, key), configs)
+        return gather(checkpoint, path, key)
 
 
 def check_paths(src: PathName, dst: PathName | None, options: Options) -> None:
@@ -115,9 +112,9 @@ def apply(
         checkpoint.stamp = stamp
 
         size = sum(tensor.size for tensor in {t for _, t in all_tensors(checkpoint.root)})
+        members = checkpoint.members(sources.status_for(path, checkpoint), outcome.touched)
         if not options.dry_run and not (up_to_date and options.in_place):
             meter = Meter(size, progress)
-            members = checkpoint.members(sources.status_for(path, checkpoint), outcome.touched)
             with staged(target, replace=options.force or options.in_place) as staging:
                 write_members(staging, members, meter, options.jobs)
                 sources.check_unchanged()

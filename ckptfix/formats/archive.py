@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ckptfix.formats.pieces import Checksum, Piece, Span, buffers, window
+from ckptfix.formats.pieces import Checksum, Piece, Span, buffers
+from ckptfix.formats.tensor import Reader, decoded_range, streamed
 
 _LOCAL = struct.Struct("<4sHHHHHIIIHH")
 _CENTRAL = struct.Struct("<4sHHHHHHIIIHHHHHII")
@@ -27,13 +28,16 @@ class Entry:
     crc: int
     deflated: bool
 
-    def read(self, start: int, stop: int) -> Iterable[Piece]:
-        if self.deflated:
-            return window(self._inflate(), start, stop)
-        return self.span.pieces(start, stop)
+    def pieces(self) -> Iterable[Piece]:
+        return self.reader()(0, self.size)
+
+    def reader(self) -> Reader:
+        return streamed(self._inflate, self.size, self.span) if self.deflated else self.span.pieces
 
     def head(self, size: int) -> bytes:
-        return b"".join(buffers(self.read(0, min(size, self.size))))
+        if not self.deflated:
+            return self.span.head(size)
+        return bytes(decoded_range(self._inflate(), 0, min(size, self.size), self.span))
 
     def _inflate(self) -> Iterator[bytes]:
         inflater = zlib.decompressobj(-zlib.MAX_WBITS)
@@ -64,7 +68,7 @@ class _Stream:
         return self._span.cut(start, self._position).load()
 
 
-def read_archive(data: Span) -> tuple[dict[str, Entry], str | None]:
+def read_archive(data: Span) -> tuple[dict[str, Entry], str]:
     """The members by name, and the archive's comment."""
     import zipfile
 
@@ -85,7 +89,7 @@ def read_archive(data: Span) -> tuple[dict[str, Entry], str | None]:
         start += name_size + extra_size
         span = data.cut(start, start + info.compress_size)
         entries[info.filename] = Entry(span, info.file_size, info.CRC, deflated)
-    return entries, archive.comment.decode(errors="replace") or None
+    return entries, archive.comment.decode(errors="replace")
 
 
 class ArchiveWriter:
@@ -131,9 +135,9 @@ class ArchiveWriter:
         header = _CENTRAL.pack(b"PK\1\2", _VERSION, *common, crc, *sizes, *place)
         self._directory.append(header + encoded + wide)
 
-    def finish(self, comment: str | None) -> bytes:
+    def finish(self, comment: str = "") -> bytes:
         directory, count, start = b"".join(self._directory), len(self._directory), self.position
-        size, text, few = len(directory), (comment or "").encode(), min(count, 0xFFFF)
+        size, text, few = len(directory), comment.encode(), min(count, 0xFFFF)
         wide = (count, count, size, start)
         narrow = (few, few, min(size, _WIDE), min(start, _WIDE))
         return (

@@ -30,6 +30,13 @@ class Member(NamedTuple):
     like: os.stat_result  # Whose permissions it takes.
 
 
+class Adapter(NamedTuple):
+    """A PEFT adapter's two halves. Both are edited in place."""
+
+    weights: dict[str, Any]
+    config: dict[str, Any]
+
+
 @dataclass(eq=False)
 class Checkpoint:
     """What a file or folder holds: a tree of dicts, lists and plain values, with Tensor leaves.
@@ -43,6 +50,9 @@ class Checkpoint:
     root: Any
     stamp: str | None = None  # Kept where the format's loaders do not look.
     metadata: dict[str, str] = field(default_factory=dict)  # Only safetensors has room for it.
+    adapters: tuple[Adapter, ...] = field(default=(), kw_only=True)
+    # Paddle saves a model and its optimizer as two files. This is the one that was not named.
+    companion: Checkpoint | None = field(default=None, kw_only=True)
 
     def members(self, like: os.stat_result, touched: Collection[str]) -> dict[str, Member]:
         """What to write, by relative path. `touched` names the edited entries of the root."""

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import os
 import struct
-import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from pathlib import Path
 
 from ckptfix.errors import BadInput, Refusal
 from ckptfix.formats.checkpoint import Checkpoint, FileCheckpoint, Unsupported
-from ckptfix.formats.pieces import SourceFile, Span
+from ckptfix.formats.pieces import SourceFile, Span, changed, damaged
 
 # Modules are imported when a file needs them, to keep start-up short.
 _CLASSES = {
@@ -31,6 +30,7 @@ EXTENSIONS = {
     **dict.fromkeys((".pkl", ".pickle"), "pickle"),
     ".npz": "npz",
 }
+LFS_POINTER = b"version https://git-lfs"
 _LEGACY_MAGIC = b"\x8a\x0a\x6c\xfc\x9c\x46"
 _ENCRYPTED = tuple(bytes([mode]) + b"\x5e\x3a\x7f" for mode in (0xD8, 0xD9, 0xDA))
 # What a scrambled index leads to, wherever it is first relied on.
@@ -69,6 +69,10 @@ class Sources(ExitStack):
     def __init__(self) -> None:
         super().__init__()
         self.files: list[SourceFile] = []
+        self._watched: dict[Path, Callable[[], bool]] = {}
+
+    def watch(self, is_unchanged: Callable[[], bool], path: Path) -> None:
+        self._watched[path] = is_unchanged
 
     def open(self, path: Path) -> Span:
         with reading(path):
@@ -87,6 +91,10 @@ class Sources(ExitStack):
         for file in self.files:
             with reading(file.path):
                 file.check_unchanged()
+        for path, is_unchanged in self._watched.items():
+            with reading(path):
+                if not is_unchanged():
+                    raise changed(path)
 
 
 @contextmanager
@@ -98,10 +106,9 @@ def reading(path: Path) -> Iterator[None]:
         raise Refusal(str(path), error.cause, error.remedy) from error
     except OSError as error:
         raise BadInput(str(path), f"cannot read it: {error.strerror}", "check the path") from error
-    except (*_DAMAGE, RecursionError, struct.error, zlib.error) as error:
+    except (*_DAMAGE, RecursionError, struct.error) as error:
         detail = error if type(error) is ValueError else "its index is scrambled"
-        cause = f"the checkpoint is damaged or truncated: {detail}"
-        raise BadInput(str(path), cause, "download, copy or save it again") from error
+        raise damaged(path, detail) from error
 
 
 def read_file(data: Span) -> FileCheckpoint:
@@ -147,7 +154,9 @@ class ForeignFile(BadInput):
 
 
 def _foreign(path: Path, head: bytes) -> ForeignFile:
-    if head.startswith(b"version https://git-lfs"):
+    if path.name.endswith((".index.json", "adapter_config.json")):
+        return ForeignFile(str(path), "it only describes a checkpoint", "give its folder instead")
+    if head.startswith(LFS_POINTER):
         return ForeignFile(str(path), "it is a Git LFS pointer", "fetch the file with git lfs pull")
     return ForeignFile(
         str(path),

@@ -8,7 +8,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from ckptfix.formats.checkpoint import FileCheckpoint, spell_dtype
-from ckptfix.formats.pieces import PAGE, WORTH_SHARING, Checksum, Piece, Span
+from ckptfix.formats.pieces import PAGE, WORTH_SHARING, Checksum, Piece, Span, damaged
 from ckptfix.formats.tensor import Tensor, checked_shape, joined, stored
 
 _DTYPES = {
@@ -40,13 +40,13 @@ class _Record(NamedTuple):
 class MindSpore(FileCheckpoint):
     format = "MindSpore"
 
-    has_crc: bool = False
+    checked: Span | None = None  # The source, if it ends with a CRC.
 
     @classmethod
     def read(cls, data: Span) -> MindSpore:
         has_crc = data.cut(max(data.size - _CRC_SIZE, 0), data.size).load().startswith(_CRC_MARK)
         records: dict[str, list[_Record]] = {}
-        stamp = name = None
+        stamp, name = None, ""
         for number, value in _messages(data.cut(0, data.size - has_crc * _CRC_SIZE)):
             if number == _STAMP:
                 stamp = _text(value)
@@ -57,15 +57,22 @@ class MindSpore(FileCheckpoint):
                 records.setdefault(name, []).append(record)
             elif number != _PADDING:
                 raise ValueError("it has fields that MindSpore's checkpoints do not have")
-        return cls({name: _tensor(each) for name, each in records.items()}, stamp, has_crc=has_crc)
+        tensors = {name: _tensor(each) for name, each in records.items()}
+        return cls(tensors, stamp, checked=data if has_crc else None)
 
     def encode(self) -> Iterator[Piece]:
-        if not self.has_crc:
+        if self.checked is None:
             yield from self._message()
             return
-        checksum = Checksum()
-        yield from checksum.over(self._message())
-        yield _CRC_MARK + checksum.value.to_bytes(_CRC_SIZE - len(_CRC_MARK), "big")
+        from concurrent.futures import ThreadPoolExecutor
+
+        # A new CRC would vouch for damaged data, so the old one is checked meanwhile.
+        with ThreadPoolExecutor(1) as pool:
+            check = pool.submit(_check_crc, self.checked)
+            checksum = Checksum()
+            yield from checksum.over(self._message())
+            check.result()
+        yield _trailer(checksum)
 
     def _message(self) -> Iterator[Piece]:
         position = 0
@@ -84,6 +91,17 @@ class MindSpore(FileCheckpoint):
                 position += len(start) + size
         if self.stamp is not None:
             yield _field(_STAMP, self.stamp.encode())
+
+
+def _trailer(checksum: Checksum) -> bytes:
+    return _CRC_MARK + checksum.value.to_bytes(_CRC_SIZE - len(_CRC_MARK), "big")
+
+
+def _check_crc(data: Span) -> None:
+    checksum, end = Checksum(), data.size - _CRC_SIZE
+    checksum.add([data.cut(0, end)])
+    if _trailer(checksum) != data.cut(end, data.size).load():
+        raise damaged(data.file.path, "its CRC does not match")
 
 
 def _bodies(tensor: Tensor) -> Iterator[tuple[int, int, Iterable[Piece]]]:

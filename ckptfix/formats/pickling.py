@@ -38,11 +38,12 @@ def _nothing_else(value: Any) -> Any:
 
 
 def pickled(
-    root: Any, protocol: int, spell: Callable[[Any], Any] = _nothing_else
+    root: Any, protocol: int | None, spell: Callable[[Any], Any] = _nothing_else
 ) -> Iterator[Piece]:
     """`spell` turns a format's own objects, such as tensors, into ones that can be pickled."""
     pickler = _Pickler(spell)
-    pickler.out += pickle.PROTO + bytes([protocol])
+    if protocol is not None:
+        pickler.out += pickle.PROTO + bytes([protocol])
     pickler.save(root)
     return chain(*(part() for part in pickler.parts), [pickler.out + pickle.STOP])
 

@@ -6,6 +6,7 @@ import os
 import stat
 import threading
 import zlib
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,15 @@ WORTH_SHARING = 1 << 20  # Fewer bytes than this do not repay a page of padding.
 _READ_SIZE = 1 << 20
 
 
+def damaged(path: Path, detail: object) -> BadInput:
+    cause = f"the checkpoint is damaged or truncated: {detail}"
+    return BadInput(str(path), cause, "download, copy or save it again")
+
+
+def changed(path: Path) -> BadInput:
+    return BadInput(str(path), "it changed while it was being read", "run again once it is at rest")
+
+
 class SourceFile:
     """A file that is open for reading, from any thread."""
 
@@ -26,28 +36,23 @@ class SourceFile:
             raise BadInput(str(path), "it is not a regular file", "save it to disk first")
         self.stream = path.open("rb")
         self.status = os.fstat(self.stream.fileno())
-        self._lock = threading.Lock()
+        self.lock = threading.RLock()  # Held by whoever moves about in `stream`.
 
     def whole(self) -> Span:
         return Span(self, 0, self.status.st_size)
 
     def read(self, offset: int, size: int) -> bytes:
-        with self._lock:
+        with self.lock:
             self.stream.seek(offset)
             data = self.stream.read(size)
         if len(data) != size:
-            raise self.changed()
+            raise changed(self.path)
         return data
 
     def check_unchanged(self) -> None:
         then, now = self.status, self.path.stat()
         if any(getattr(then, f) != getattr(now, f) for f in ("st_ino", "st_size", "st_mtime_ns")):
-            raise self.changed()
-
-    def changed(self) -> BadInput:
-        return BadInput(
-            str(self.path), "it changed while it was being read", "run again once it is at rest"
-        )
+            raise changed(self.path)
 
 
 @dataclass(slots=True)
@@ -90,19 +95,6 @@ def buffers(pieces: Iterable[Piece]) -> Iterator[Buffer]:
             yield piece
 
 
-def window(stream: Iterable[Buffer], start: int, stop: int) -> Iterator[Buffer]:
-    """Give one range of a stream that can only be read from its beginning."""
-    position = 0
-    for buffer in stream:
-        if position + len(buffer) > start:
-            yield buffer[max(start - position, 0) : stop - position]
-        position += len(buffer)
-        if position >= stop:
-            return
-    if position < stop:
-        raise ValueError("it ends before the data that it lists")
-
-
 class Checksum:
     """The CRC-32 of the pieces that have passed through."""
 
@@ -113,3 +105,6 @@ class Checksum:
         for buffer in buffers(pieces):
             self.value = zlib.crc32(buffer, self.value)
             yield buffer
+
+    def add(self, pieces: Iterable[Piece]) -> None:
+        deque(self.over(pieces), maxlen=0)

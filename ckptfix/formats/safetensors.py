@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import json
-from collections import deque
 from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from ckptfix.formats.checkpoint import STAMP, FileCheckpoint, Unsupported, spell_dtype
-from ckptfix.formats.pieces import PAGE, WORTH_SHARING, Checksum, Piece, Span
+from ckptfix.formats.pieces import PAGE, WORTH_SHARING, Checksum, Piece, Span, damaged
 from ckptfix.formats.tensor import WIDTHS, Tensor, checked_shape, stored
 
 _MAX_HEADER = 100_000_000  # The format's own limit.
@@ -31,8 +33,11 @@ _SPELLINGS = {dtype: spelling for spelling, dtype in _DTYPES.items()} | {"int4":
 _INT4 = "Int4"  # MindSpore stores it as I8, and says so in the metadata under the tensor's name.
 
 
+@dataclass(eq=False)
 class Safetensors(FileCheckpoint):
     format = "safetensors"
+
+    checked: tuple[Path, dict[str, Tensor]] | None = None  # The source, if it has a CRC.
 
     @classmethod
     def read(cls, data: Span) -> Safetensors:
@@ -59,11 +64,13 @@ class Safetensors(FileCheckpoint):
             position = stop
         if position != payload.size:
             raise ValueError("it goes on after its last tensor")
-        return cls(tensors, metadata.pop(STAMP, None), metadata)
+        has_crc = metadata.get("format") == "ms" and "crc_num" in metadata
+        checked = (data.file.path, dict(tensors)) if has_crc else None
+        return cls(tensors, metadata.pop(STAMP, None), metadata, checked)
 
     def encode(self) -> Iterator[Piece]:
         tensors: dict[str, Tensor] = self.root
-        # Widest first keeps every tensor aligned. Within that, the source's order makes long copies.
+        # Widest first keeps every tensor aligned. Then the source's order makes long copies.
         order = sorted(tensors, key=lambda key: _place(tensors[key]))
         starts, position = {}, 0
         for key in order:
@@ -87,13 +94,19 @@ class Safetensors(FileCheckpoint):
         # transformers rejects metadata that names no format, though it accepts none at all.
         metadata = dict(self.metadata or {"format": "pt"})
         metadata |= {key: _INT4 for key, tensor in self.root.items() if tensor.dtype == "int4"}
-        if metadata.get("format") == "ms" and "crc_num" in metadata:
-            checksum = Checksum()
-            for key in sorted(self.root):
-                deque(checksum.over([key.encode()]), maxlen=0)
-                deque(checksum.over(self.root[key].pieces()), maxlen=0)
-            metadata["crc_num"] = str(checksum.value)
+        if self.checked is not None:
+            path, tensors = self.checked
+            if _crc(tensors) != metadata["crc_num"]:  # A new one would vouch for damaged data.
+                raise damaged(path, "its CRC does not match")
+            metadata["crc_num"] = _crc(self.root)
         return metadata | ({} if self.stamp is None else {STAMP: self.stamp})
+
+
+def _crc(tensors: dict[str, Tensor]) -> str:
+    checksum = Checksum()
+    for key in sorted(tensors):
+        checksum.add(chain([key.encode()], tensors[key].pieces()))
+    return str(checksum.value)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -6,11 +6,12 @@ import bisect
 import functools
 import itertools
 import math
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from ckptfix.formats.pieces import Piece, Span, buffers
+from ckptfix.formats.pieces import Piece, Span, buffers, damaged
 from ckptfix.recipes import Shape
 
 if TYPE_CHECKING:
@@ -117,6 +118,30 @@ def _block(make: Callable[[int, int], Any], first: int, last: int) -> memoryview
 
 
 forget_blocks = _block.cache_clear
+
+
+def streamed(stream: Callable[[], Iterable[bytes]], size: int, source: Span) -> Reader:
+    """Read bytes that can only be decoded from their beginning."""
+
+    def make(first: int, last: int) -> bytearray:
+        return decoded_range(stream(), first, last, source)
+
+    return by_rows(size, 1, 1, make)
+
+
+def decoded_range(stream: Iterable[bytes], start: int, stop: int, source: Span) -> bytearray:
+    data, position = bytearray(), 0
+    try:
+        for buffer in stream:
+            data += buffer[max(start - position, 0) : stop - position]
+            position += len(buffer)
+            if position >= stop:
+                break
+    except (zlib.error, UnicodeError) as error:
+        raise damaged(source.file.path, error) from error
+    if position < stop:
+        raise damaged(source.file.path, "it ends before the data that it lists")
+    return data
 
 
 def elements(data: NDArray[Any], width: int) -> NDArray[Any]:

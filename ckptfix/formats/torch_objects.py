@@ -59,9 +59,9 @@ def recognise(instance: Instance) -> Any:
     match maker.name:
         case "_rebuild_tensor" | "_rebuild_tensor_v2":
             dtype = _STORAGE_DTYPES[arguments[0].kind.name]
-            tensor = _dense(dtype, *arguments[:4], flags=arguments[6:])
+            tensor = _dense(dtype, arguments[:4], flags=arguments[6:])
         case "_rebuild_tensor_v3":
-            tensor = _dense(arguments[6].name, *arguments[:4], flags=arguments[7:])
+            tensor = _dense(arguments[6].name, arguments[:4], flags=arguments[7:])
         case "_rebuild_parameter" | "_rebuild_parameter_with_state":
             tensor = arguments[0]
         case "_rebuild_from_type_v2" | "_rebuild_from_type":  # A subclass, or extra attributes.
@@ -85,9 +85,8 @@ def recognise(instance: Instance) -> Any:
     return tensor
 
 
-def _dense(
-    dtype: str, storage: Storage, offset: int, shape: Any, strides: Any, flags: tuple[Any, ...]
-) -> Tensor:
+def _dense(dtype: str, layout: tuple[Any, ...], flags: tuple[Any, ...]) -> Tensor:
+    storage, offset, shape, strides = layout
     if dtype not in WIDTHS:
         return _sealed(dtype, shape)
     if any(flags):  # Negated or conjugated on the fly, so its bytes are not its values.

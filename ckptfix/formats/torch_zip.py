@@ -41,7 +41,7 @@ class TorchZip(FileCheckpoint):
                 entry = members[f"data/{key}"]
                 if type(count) is not int or count * element_width(kind) != entry.size:
                     raise ValueError(f"storage {key} does not have the size that is listed for it")
-                data = Tensor("uint8", (entry.size,), entry.size, entry.read, entry.span)
+                data = Tensor("uint8", (entry.size,), entry.size, entry.reader(), entry.span)
                 storages[key] = Storage(kind, device, data, entry.crc)
             return storages[key]
 
@@ -71,15 +71,13 @@ class TorchZip(FileCheckpoint):
             name, data = f"{self.folder}/data/{key}", storage.data
             yield from archive.member(name, data.size, data.pieces(), storage.crc)
         for name, entry in self.others.items():
-            yield from archive.member(
-                f"{self.folder}/{name}", entry.size, entry.read(0, entry.size)
-            )
+            yield from archive.member(f"{self.folder}/{name}", entry.size, entry.pieces())
         if "version" not in self.others and ".data/version" not in self.others:
             yield from archive.member(f"{self.folder}/version", 2, [b"3\n"])
         if self.stamp is not None:
             stamp = self.stamp.encode()
             yield from archive.member(f"{self.folder}/{_STAMP}", len(stamp), [stamp])
-        yield archive.finish(None)
+        yield archive.finish()
 
     def _padding(
         self, archive: ArchiveWriter, before: dict[str, int], storages: dict[Storage, str]

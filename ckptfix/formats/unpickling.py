@@ -98,10 +98,11 @@ def unpickle(
     """Read protocols 2 to 5. `recognise` may replace an instance once it is made or built."""
     machine = _Machine(data, recognise, resolve)
     try:
-        root = machine.run()
+        with data.file.lock:
+            root = machine.run()
+            return Unpickled(root, machine.protocol, data.cut(machine.position(), data.size))
     except (IndexError, KeyError, struct.error) as error:
         raise ValueError("its pickle is cut short or scrambled") from error
-    return Unpickled(root, machine.protocol, data.cut(machine.position(), data.size))
 
 
 class _Machine:

@@ -115,7 +115,7 @@ def _values(tensor: Tensor, start: int = 0, stop: int | None = None) -> Array:
     width = WIDTHS[tensor.dtype]
     data = tensor.load(start * width, tensor.size if stop is None else stop * width)
     if tensor.dtype == "bfloat16":  # The upper half of a float32.
-        return (data.view("<u2").astype("<u4") << 16).view("<f4").astype("f8")
+        data, width = data.view("<u2").astype("<u4") << 16, 4
     return data.view(f"<f{width}").astype("f8")
 
 

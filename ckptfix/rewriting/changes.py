@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property
-from os.path import commonprefix
+from itertools import takewhile
+from operator import eq
 
 from ckptfix.plan import Plan, Rule
 from ckptfix.recipes import Shape, Take, sources
@@ -79,7 +80,7 @@ class Changes:
             while old:
                 known = around.get(old)
                 if known is not None:
-                    path = list(commonprefix([known, path]))
+                    path = [a for a, _ in takewhile(lambda pair: eq(*pair), zip(known, path))]
                     if path == known:
                         break
                 around[old], old = path, parent(old)

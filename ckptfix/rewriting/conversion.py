@@ -23,10 +23,10 @@ def target_format(source: Checkpoint, src: Path, dst: Path, changes: Changes) ->
     plan, extension = changes.plan, dst.suffix.lower()
     is_port = plan.old.framework != plan.new.framework
     name = EXTENSIONS.get(extension)
+    if extension == src.suffix.lower() and not is_port:
+        return None  # torch.save writes .pkl files too.
     if extension == ".ckpt":
         name = {"mindspore": "MindSpore", "paddle": "Paddle"}.get(plan.new.framework, name)
-    elif extension == src.suffix.lower() and not is_port:
-        return None  # torch.save writes .pkl files too.
     if name is None or (source.format.startswith(name) and source.is_file and not is_port):
         return None
     return name
@@ -35,6 +35,8 @@ def target_format(source: Checkpoint, src: Path, dst: Path, changes: Changes) ->
 def convert_to(
     name: str, source: Checkpoint, changes: Changes, options: Options
 ) -> tuple[FileCheckpoint, Outcome]:
+    if source.adapters:
+        raise Unsupported("an adapter needs its config beside it", "name a folder as the output")
     nodes = list(walk(source.root))
     check_not_sliced(nodes)
     copies = [copy for copy in find_copies(nodes, changes, options).copies if not copy.is_slot]

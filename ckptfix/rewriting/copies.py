@@ -14,6 +14,7 @@ from ckptfix.recipes import Shape
 from ckptfix.rewriting import keys
 from ckptfix.rewriting.changes import Changes
 from ckptfix.rewriting.options import Options
+from ckptfix.rewriting.recognition import MERGE_RANKS
 from ckptfix.rewriting.tree import Node, listed, tensors_in
 
 
@@ -204,6 +205,8 @@ def _misfit(copy: Copy, changes: Changes) -> Unsupported:
         more = f", and {len(wrong) - 1:,} more differ" if wrong[1:] else ""
         shapes = f"{list(copy.tensors[key].shape)}, not {list(old.shapes[key])}"
         problem = f"'{key}' has the shape {shapes}{more}"
+        if old.framework == "mindspore" and copy.tensors[key].shape < tuple(old.shapes[key]):
+            remedy += f"; if it is one rank's slice, {MERGE_RANKS}"
     else:
         problem = f"it lacks {listed(changes.missing(copy.tensors))}"
         if _is_pure(copy, tensors_in(copy.node.value)):

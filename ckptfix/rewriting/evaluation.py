@@ -61,7 +61,8 @@ class Evaluator:
             case recipes.WeightNorm(length, direction, axis):
                 return arithmetic.weight_norm(self._plain(length), self._plain(direction), axis)
             case recipes.Fold(source, axis, variance, eps, scale, mean, shift):
-                optional = [part and self._plain(part) for part in (source, scale, mean, shift)]
+                given = (source, scale, mean, shift)
+                optional = [None if part is None else self._plain(part) for part in given]
                 return arithmetic.folded(self._plain(variance), eps, axis, *optional)
         assert isinstance(recipe, recipes.Counter)
         return Tensor("int64", (), 8, in_memory(bytes(8)))

@@ -11,12 +11,13 @@ from ckptfix.formats.tensor import Tensor
 WRAPPERS = frozenset({"module", "_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module"})
 
 # MindSpore saves optimizer state beside the weights, as `<slot>.<parameter>`.
-SLOTS = frozenset(
-    "moments moment moment1 moment2 vhat adam_m adam_v lamb_m lamb_v accum stat mean_square "
-    "mean_grad linear accum_update exp_avg exp_avg_sq exp_avg_sq_row exp_avg_sq_col "
-    "max_exp_avg_sq exp_inf square_avg acc_delta grad_avg momentum_buffer state_sum prev "
-    "step_size ax ax_ mu eta mu_product".split()
-)
+SLOTS = {
+    "moments", "moment", "moment1", "moment2", "vhat", "adam_m", "adam_v", "lamb_m", "lamb_v",
+    "accum", "stat", "mean_square", "mean_grad", "linear", "accum_update", "exp_avg", "exp_avg_sq",
+    "exp_avg_sq_row", "exp_avg_sq_col", "max_exp_avg_sq", "exp_inf", "square_avg", "acc_delta",
+    "grad_avg", "momentum_buffer", "state_sum", "prev", "step_size", "ax", "ax_", "mu", "eta",
+    "mu_product",
+}  # fmt: skip
 _COUNTERS = re.compile(
     r"(^|\.)(global_step|learning_rate(_group_\d+)?|momentum|beta[12]_power|state_step|epoch_num"
     r"|step_num|scale_sense|loss_scale|current_iterator_step|last_overflow_iterator_step)($|\.)"

@@ -7,6 +7,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+from ckptfix.formats.checkpoint import Unsupported
 from ckptfix.formats.tensor import Tensor
 from ckptfix.recipes import Shape
 from ckptfix.rewriting import keys
@@ -22,7 +23,7 @@ class _Entry:
     """One parameter of a group."""
 
     key: str | None  # None for one that is not the model's.
-    name: str | None  # As the optimizer saved it, if it did.
+    name: str  # As the optimizer saved it, if it did.
     state: Any
 
 
@@ -61,13 +62,8 @@ class Optimizer:
             return False
         assert owners is not None
         entries = [
-            [_Entry(key, name, self.state.get(each)) for key, name, each in zip(*row, strict=True)]
-            for row in zip(
-                owners,
-                [n or [None] * len(i) for n, i in zip(names, ids, strict=True)],
-                ids,
-                strict=True,
-            )
+            [_Entry(key, name, self.state.get(each)) for key, name, each in zip(*group)]
+            for group in zip(owners, [each or itertools.repeat("") for each in names], ids)
         ]
         self._write(self._regrouped(entries))
         return True
@@ -210,5 +206,7 @@ def drop(node: Node) -> None:
         for key in [key for key, each in holder.items() if each is node.value]:
             del holder[key]
     else:
-        node.value.pop("state", None)
-        del node.value["param_groups"]
+        raise Unsupported(
+            "the optimizer state stands on its own, so it cannot be dropped",
+            "leave it out yourself",
+        )

@@ -10,8 +10,11 @@ from ckptfix.formats.checkpoint import Checkpoint
 from ckptfix.formats.detection import Sources, container_at, read_file, reading
 from ckptfix.rewriting.options import Options
 from ckptfix.rewriting.output import already_there
+from ckptfix.rewriting.recognition import check_not_one_rank
 
 PathName = str | os.PathLike[str]
+
+_COMPANIONS = {".pdparams": ".pdopt", ".pdopt": ".pdparams"}
 
 
 def is_on_hub(src: PathName) -> bool:
@@ -30,8 +33,15 @@ def read(path: Path, sources: Sources) -> Checkpoint:
     if os.path.isdir(path):
         from ckptfix.formats.folder import read_folder
 
+        for file in path.glob("rank_*/*"):
+            check_not_one_rank(file)
         return read_folder(path, sources)
-    return read_file(sources.open(path))
+    checkpoint = read_file(sources.open(path))
+    check_not_one_rank(path)
+    other = _COMPANIONS.get(path.suffix)
+    if other and checkpoint.format == "Paddle" and path.with_suffix(other).is_file():
+        checkpoint.companion = read_file(sources.open(path.with_suffix(other)))
+    return checkpoint
 
 
 def is_checkpoint(path: PathName) -> bool:

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 
 from ckptfix.formats.checkpoint import Checkpoint, Unsupported
 from ckptfix.formats.tensor import Tensor
-from ckptfix.rewriting import keys, optimizer
+from ckptfix.rewriting import keys, optimizer, paddle_names
 from ckptfix.rewriting.changes import Changes
 from ckptfix.rewriting.copies import Copy, Findings, find_copies
-from ckptfix.rewriting.moments import carry_states
+from ckptfix.rewriting.lora import rewrite_adapter
+from ckptfix.rewriting.moments import carry_states, uncertain
 from ckptfix.rewriting.options import Options, Report
 from ckptfix.rewriting.recognition import check_not_sliced, no_model
 from ckptfix.rewriting.tree import Node, is_module, is_optimizer, listed, walk
@@ -26,42 +27,101 @@ class Outcome:
     notes: list[str] = field(default_factory=list)
     touched: set[str] = field(default_factory=set)  # Entries of the root; in a folder, its files.
 
+    def touch(self, node: Node) -> None:
+        self.touched.add(node.path[0] if node.path else "")
+
+    def count(self, node: Node, name: str, tensors: int) -> None:
+        self.tensors += tensors
+        self.copies.append(name)
+        self.touch(node)
+
     def report(self, format_name: str, size: int, up_to_date: bool) -> Report:
         found = tuple(self.copies), tuple(self.optimizers), tuple(self.notes)
         return Report(format_name, self.tensors, size, *found, up_to_date)
 
 
 def rewrite(checkpoint: Checkpoint, changes: Changes, options: Options) -> Outcome:
+    """Edit every copy of the model in the tree, and all that depends on its names or its order."""
+    outcome = Outcome()
     nodes = list(walk(checkpoint.root))
     check_not_sliced(nodes)
-    found = find_copies(nodes, changes, options)
-    outcome = Outcome()
-    optimizers = [node for node in nodes if is_optimizer(node.value)]
+    adapters = {id(adapter.weights): adapter for adapter in checkpoint.adapters}
+    optimizers = [node for node in nodes if _holds_optimizer_state(node)]
+    apart = {id(node.value) for node in optimizers} | adapters.keys()
+    rest = [node for node in nodes if apart.isdisjoint((id(node.value), id(node.parent)))]
+    found = find_copies(rest, changes, options)
+    has_only_optimizers = optimizers and not any(found.foreign)
+    if not (found.copies or found.lists or adapters or has_only_optimizers):
+        raise no_model(nodes, changes.plan.old.name, options.key)
+
     for node in optimizers:  # First, while the weights still have their old keys.
-        _carry_optimizer(node, found, changes, options, outcome)
-    if not (found.copies or found.lists or (outcome.optimizers and not any(found.foreign))):
-        if not (optimizers and not any(found.foreign) and changes.keeps_positions):
-            raise no_model(nodes, changes.plan.old.name, options.key)
+        _carry_optimizer(node, found, checkpoint, changes, options, outcome)
     for copy in found.copies:
         _rewrite_copy(copy, found, checkpoint, changes, options, outcome)
     for node in found.lists:
         _rewrite_list(node, changes, outcome)
+    for node in nodes:
+        if id(node.value) in adapters:
+            outcome.count(node, node.name, rewrite_adapter(adapters[id(node.value)], changes))
     if modules := [node.name for node in nodes if is_module(node.value)]:
         outcome.notes.append(f"{listed(modules)}: a pickled module is left as it is")
+    if checkpoint.companion and not optimizers:
+        outcome.notes += _about_optimizer_file(checkpoint, changes, options)
     return outcome
 
 
+def _holds_optimizer_state(node: Node) -> bool:
+    return is_optimizer(node.value) or paddle_names.is_optimizer_state(node.value)
+
+
 def _carry_optimizer(
-    node: Node, found: Findings, changes: Changes, options: Options, outcome: Outcome
+    node: Node,
+    found: Findings,
+    checkpoint: Checkpoint,
+    changes: Changes,
+    options: Options,
+    outcome: Outcome,
 ) -> None:
     if options.drop_optimizer:
         optimizer.drop(node)
         outcome.notes.append(f"dropped the optimizer state in '{node.name}'")
-    elif optimizer.Optimizer(node, changes).carry(found):
-        outcome.optimizers.append(node.name)
     else:
-        return
-    outcome.touched.update(node.path[:1])
+        if is_optimizer(node.value):
+            is_carried = optimizer.Optimizer(node, changes).carry(found)
+        else:
+            is_carried = _carry_paddle_optimizer(node, found, checkpoint, changes)
+        if not is_carried:
+            return
+        outcome.optimizers.append(node.name)
+    outcome.touch(node)
+
+
+def _carry_paddle_optimizer(
+    node: Node, found: Findings, checkpoint: Checkpoint, changes: Changes
+) -> bool:
+    """Only the weights' file says which internal name each parameter has."""
+    companion = checkpoint.companion
+    if companion and not found.copies:
+        if companion.stamp != checkpoint.stamp:
+            raise uncertain("the .pdparams beside it has been fixed, and has lost the old names")
+        found = find_copies(list(walk(companion.root)), changes, Options())
+    if found.copies:
+        return paddle_names.carry(node.value, found.copies[0].tensors, changes)
+    if changes.keeps_positions:
+        return False
+    raise uncertain("the .pdparams of the same name, which names its parameters, is not beside it")
+
+
+def _about_optimizer_file(checkpoint: Checkpoint, changes: Changes, options: Options) -> list[str]:
+    assert checkpoint.companion
+    if changes.keeps_positions or checkpoint.companion.stamp != checkpoint.stamp:
+        return []
+    if options.in_place and not options.drop_optimizer:
+        raise Unsupported(
+            "the .pdopt beside it must be fixed too, which takes the names in this file",
+            "fix the .pdopt first, or their folder, or give --drop-optimizer",
+        )
+    return ["the .pdopt beside it does not fit the new model until it is fixed too"]
 
 
 def _rewrite_copy(
@@ -80,8 +140,9 @@ def _rewrite_copy(
         left_out = ties_left_out(tensors, copy.tensors, changes, always=False)
         tensors = {key: tensor for key, tensor in tensors.items() if key not in left_out}
         _rename_tie_records(checkpoint.metadata, copy, left_out, spell)
-        outcome.tensors += len(tensors)
-        outcome.copies.append(copy.name)
+        if changes.plan.new.framework == "paddle":
+            tensors = paddle_names.relabelled(tensors, copy.tensors, changes)
+        outcome.count(copy.node, copy.name, len(tensors))
     elif options.drop_optimizer:
         outcome.notes.append(f"dropped the optimizer state in '{copy.name}'")
     else:
@@ -89,7 +150,6 @@ def _rewrite_copy(
         tensors = {key: state[copy.name] for key, state in states.items()}
         outcome.optimizers.append(copy.name)
     install(copy, tensors, spell)
-    outcome.touched.update(copy.node.path[:1])
 
 
 def _stripped(copy: Copy, found: Findings) -> str:
@@ -126,6 +186,4 @@ def _rewrite_list(node: Node, changes: Changes, outcome: Outcome) -> None:
             "give --key to fix only the model, and start that list afresh",
         )
     node.value[:] = [tensors[key] for key in wanted]
-    outcome.tensors += len(wanted)
-    outcome.copies.append(node.name)
-    outcome.touched.update(node.path[:1])
+    outcome.count(node, node.name, len(wanted))

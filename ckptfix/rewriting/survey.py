@@ -2,32 +2,46 @@
 
 from __future__ import annotations
 
-import json
-import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ckptfix.errors import BadInput
 from ckptfix.formats.checkpoint import Checkpoint
+from ckptfix.formats.detection import Sources, reading
+from ckptfix.formats.documents import read_json
 from ckptfix.formats.tensor import Tensor
+from ckptfix.model import Evidence
 from ckptfix.recipes import Shape
-from ckptfix.rewriting import keys
+from ckptfix.rewriting import keys, paddle_names
 from ckptfix.rewriting.copies import is_at
+from ckptfix.rewriting.lora import base_shapes
 from ckptfix.rewriting.recognition import check_not_a_module, check_not_sliced, no_model
-from ckptfix.rewriting.tree import Node, state_of, tensors_in
+from ckptfix.rewriting.tree import Node, state_of, tensors_in, walk
 
 _CONFIG_KEYS = ("config", "model_config", "hyper_parameters", "hparams", "cfg", "args")
 _CONFIG_FILES = ("config.json", "model_config.json")
 _MAX_CONFIG_VALUES = 1_000_000
-_MAX_CONFIG_BYTES = 64 << 20
 _MAX_CONFIG_DEPTH = 32
 _NOT_PLAIN = object()
 
 State = dict[str, Shape]
 
 
-def candidate_states(checkpoint: Checkpoint, nodes: Sequence[Node], key: str | None) -> list[State]:
+def gather(checkpoint: Checkpoint, path: Path, key: str | None) -> Evidence:
+    nodes = list(walk(checkpoint.root))
+    configs = [*_stored_configs(nodes), *_configs_beside(path)]
+    if checkpoint.companion and paddle_names.is_optimizer_state(checkpoint.root):
+        nodes = list(walk(checkpoint.companion.root))
+    if checkpoint.adapters:
+        return Evidence([base_shapes(each) for each in checkpoint.adapters], configs, partial=True)
+    return Evidence(_candidate_states(checkpoint, nodes, key), configs)
+
+
+def _candidate_states(
+    checkpoint: Checkpoint, nodes: Sequence[Node], key: str | None
+) -> list[State]:
     """The state dicts in a tree, the largest first, each in the readings that it allows."""
     check_not_sliced(nodes)
     is_mindspore = checkpoint.format == "MindSpore" or checkpoint.metadata.get("format") == "ms"
@@ -45,7 +59,7 @@ def candidate_states(checkpoint: Checkpoint, nodes: Sequence[Node], key: str | N
 
 
 def _tensors_at(node: Node, key: str | None) -> dict[str, Tensor]:
-    tensors = tensors_in(node.value)
+    tensors = {} if paddle_names.is_optimizer_state(node.value) else tensors_in(node.value)
     if key is None or is_at(node.name, key):
         return tensors
     prefix = key.replace("/", ".").strip(".").removeprefix(f"{node.name}.") + "."
@@ -81,7 +95,7 @@ def _without_wrappers(state: State) -> State:
     return state
 
 
-def stored_configs(nodes: Sequence[Node]) -> Iterator[Mapping[str, Any]]:
+def _stored_configs(nodes: Sequence[Node]) -> Iterator[Mapping[str, Any]]:
     holders = [node.value for node in nodes if isinstance(node.value, dict) and len(node.path) < 3]
     for key in _CONFIG_KEYS:
         for holder in holders:
@@ -90,19 +104,12 @@ def stored_configs(nodes: Sequence[Node]) -> Iterator[Mapping[str, Any]]:
                 yield config
 
 
-def configs_beside(src: Path) -> Iterator[Mapping[str, Any]]:
+def _configs_beside(src: Path) -> Iterator[Mapping[str, Any]]:
     for name in _CONFIG_FILES:
         path = (src if src.is_dir() else src.parent) / name
-        if os.path.isfile(path):
-            try:
-                with path.open("rb") as stream:
-                    config = json.loads(stream.read(_MAX_CONFIG_BYTES))
-            except (OSError, ValueError, RecursionError) as error:
-                raise BadInput(
-                    str(path), f"cannot read this config: {error}", "mend or move it"
-                ) from error
-            if isinstance(config, dict):
-                yield config
+        # It may have nothing to do with the checkpoint. Without it, there are more questions.
+        with suppress(BadInput), Sources() as sources, reading(path):
+            yield read_json(sources.open(path))
 
 
 class _Plain:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ckptfix.formats.checkpoint import Unsupported
 from ckptfix.formats.tensor import Tensor
+from ckptfix.formats.unpickling import Instance
 
 _MAX_DEPTH = 100
 
@@ -38,11 +39,9 @@ def is_optimizer(value: Any) -> bool:
 
 
 def children(value: Any) -> Iterable[tuple[Any, Any]]:
-    if not isinstance(value, dict):
-        return enumerate(value)
-    if type(value) is dict or not hasattr(value, "maker"):
-        return value.items()
-    return [*value.items(), *enumerate(value.elements or ()), (None, value.state)]
+    if type(value) is Instance:
+        return [*value.items(), *enumerate(value.elements or ()), (None, value.state)]
+    return value.items() if isinstance(value, dict) else enumerate(value)
 
 
 def walk(root: Any, everywhere: bool = False) -> Iterator[Node]:
