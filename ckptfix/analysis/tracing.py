@@ -37,6 +37,11 @@ class Trace:
         nodes = in_order((node for _, node in self.entry.outputs), lambda node: node.inputs)
         self.used = {node for node in nodes if node.op == "weight"}
 
+    @property
+    def lacks_argument(self) -> int:
+        """How often the code failed on a None, which an optional argument may have been."""
+        return sum("None" in reason for reason, _ in self.failures) + (not self.entry.outputs)
+
 
 def _outputs(value: Any, label: str = "", depth: int = 4) -> Iterator[tuple[str, Node]]:
     if isinstance(value, Tensor):
@@ -60,9 +65,7 @@ class Method:
 
     def __init__(self, name: str, function: Any, call: Callable[..., Any]) -> None:
         self.name, self._call = name, call
-        self._function = getattr(function, "__func__", function)
-        while isinstance(self._function, Function) and self._function.wrapped:
-            self._function = self._function.wrapped
+        self._function = inspect.unwrap(getattr(function, "__func__", function))
         every = inspect.signature(function).parameters.values()
         self._named = {p.name: p for p in every if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
         self.required = tuple(name for name, p in self._named.items() if p.default is p.empty)
@@ -133,23 +136,25 @@ class Method:
 
 
 def _with_options(method: Method, wanted: set[Node]) -> list[Trace]:
-    """Trace the plain call, then with those optional arguments that bring more weights in."""
-    first = [name for name in method.optional if method.takes_tensor(name)][:1]
-    best, others = method.trace(method.required or tuple(first)), []
+    """Trace the plain call, then add the optional arguments that it turns out to need."""
+    tensors = [name for name in method.optional if method.takes_tensor(name)]
+    best, others = method.trace(method.required or tuple(tensors[:1])), []
     for name in [each for each in method.optional if each not in best.given][:MOST_TRIALS]:
-        if best.entry.outputs and wanted <= best.used:
+        if best.used >= wanted and not best.lacks_argument:
             break
+        if name not in tensors and not best.entry.outputs:
+            continue
         trial = method.trace((*best.given, name))
-        if not best.entry.outputs and not trial.entry.outputs and not method.required:
+        if not (best.entry.outputs or trial.entry.outputs or method.required):
             trial = max(trial, method.trace((name,)), key=lambda each: each.progress)
-        if not best.entry.outputs and (trial.entry.outputs or trial.progress > best.progress):
-            best = trial
+        if not best.entry.outputs:
+            best = trial if trial.entry.outputs or trial.progress > best.progress else best
+        elif trial.used >= best.used and trial.entry.outputs:
+            mended = best.lacks_argument and trial.lacks_argument < best.lacks_argument
+            best = trial if mended or trial.used & wanted - best.used else best
         elif trial.used & wanted - best.used:
-            if trial.used >= best.used:
-                best = trial
-            else:
-                others.append(trial)
-                wanted = wanted - trial.used
+            others.append(trial)
+            wanted = wanted - trial.used
     return [best, *others]
 
 

@@ -229,8 +229,12 @@ def as_tensor(value: Any) -> Tensor:
         axes, level = [], value
         while isinstance(level, tuple | list | range):
             axes.append(new_axis(len(level), fixed=True))
-            level = level[0] if level else None
+            level = level[0] if level else 0
+        if level is None:
+            raise TypeError("None is used as a tensor")
         return make("literal", (), axes, static(value), detail=list(value))
+    if value is None:
+        raise TypeError("None is used as a tensor")
     if not isinstance(value, Unknown):
         raise Undecided(Unknown(f"a {type(value).__name__} is used as a tensor", recording.here()))
     return make("unknown", (), (), guessed=OPAQUE, detail=value)

@@ -69,7 +69,7 @@ def _corresponding_axes(link: Link) -> dict[int, int] | None:
     """For each new axis of more than one element, the old one. None if they are regrouped."""
     old, new = link.old.shape, link.new.shape
     olds, news = ([n for n, size in enumerate(shape) if size != 1] for shape in (old, new))
-    if link.sites and len(news) > 1 or link.sites and link.sites[0].node.op == "product":
+    if link.sites and (len(news) > 1 or link.sites[0].node.op == "product"):
         (old_roles, old_split), (new_roles, new_split) = map(roles, link.sites)
         if old_split != new_split:
             raise Unclear("it is viewed in another shape before it is used")

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ckptfix.dataflow.graph import Node
-from ckptfix.matching.skeleton import DIRECT, Flow, Junction, Label, Level, Skeleton
+from ckptfix.matching.skeleton import DIRECT, Flow, Junction, Label, Level, Skeleton, joined
 from ckptfix.matching.stock import Part
 
 REACH = 4  # Junctions that a path between neighbours may pass.
@@ -81,22 +81,13 @@ def _site(junction: Junction, position: int, slot: Label, flow: Flow) -> Site:
     sizes = _extent(flow.anchor, node, position)
     if node.op == "product":  # Either operand may be the weight.
         slot = (slot[0], 0, 0, 0)
-    kind = hash((node.op, sizes, slot[Level.KINDS]))
+    # Weights that share an operand are told apart by what is done to them.
+    shared = sum(at == position for at, _, _ in junction.weights) > 1
+    kind = hash((node.op, sizes, slot[Level.KINDS], shared and flow.arithmetic))
     exact, scalars = (hash((kind, junction.label[n], slot[n], flow.label[n])) for n in (0, 1))
     # What is added to a term of a sum could as well be added to the sum.
     arithmetic = flow.arithmetic + (flow.offset and node.op != "add")
     return Site(flow.anchor, junction, position, (exact, scalars, kind, kind), arithmetic)
-
-
-def _joined(first: Label, second: Label) -> Label:
-    a, b, c, d = first
-    e, f, g, h = second
-    return (
-        hash((a, e)) if a and e else a or e,
-        hash((b, f)) if b and f else b or f,
-        hash((c, g)) if c and g else c or g,
-        hash((d, h)) if d and h else d or h,
-    )
 
 
 class Sites:
@@ -132,7 +123,7 @@ class Sites:
             passed = (
                 Edge(site, label, hops + 1)
                 for slot, flow in junction.operands
-                for site, label, hops in self.upstream(flow, _joined(slot, junction.label))
+                for site, label, hops in self.upstream(flow, joined(slot, junction.label))
                 if hops < REACH
             )
             self._reached[junction] = list(dict.fromkeys(passed))
@@ -153,9 +144,9 @@ class Sites:
     def upstream(self, flow: Flow, then: Label = DIRECT) -> Iterator[Edge]:
         """The nearest sites that a flow comes from."""
         if isinstance(flow.anchor, Junction):
-            rest = _joined(flow.label, then)
+            rest = joined(flow.label, then)
             for site, label, hops in self._reached[flow.anchor]:
-                yield Edge(site, _joined(label, rest), hops)
+                yield Edge(site, joined(label, rest), hops)
 
     def signatures(self, level: Level, paired: dict[Site, int]) -> dict[Site, int]:
         """For each use, a hash of all that leads to it and all that it leads to."""

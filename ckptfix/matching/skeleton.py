@@ -29,6 +29,7 @@ class Level(IntEnum):
 LEVELS = (Level.EXACT, Level.SCALARS, Level.KINDS, Level.OUTLINE)
 Label = tuple[int, int, int, int]
 DIRECT: Label = (0, 0, 0, 0)
+LARGEST_BLEND = 8
 
 _UNSEEN_IN_KINDS = LAYOUT | SELECTION | {"pad", "either", "to_int"}
 # These fetch a weight's values and do not change them.
@@ -47,13 +48,31 @@ class Junction:
     primary: bool = True  # Whether the first entry reaches it.
 
 
+class Blend(NamedTuple):
+    """Vectors that are combined before they meet any data, as in a hand-written batch norm."""
+
+    members: tuple[Flow, ...]
+
+
 class Flow(NamedTuple):
     """A node as the last junction or weight before it, and what has happened since."""
 
-    anchor: Junction | Part | None  # None for a constant.
+    anchor: Junction | Part | Blend | None  # None for a constant.
     label: Label
     arithmetic: int = 0  # The same, counting only what changes a weight's values.
     offset: bool = False  # Last of all a constant tensor, such as a mask, was added.
+
+
+def joined(first: Label, second: Label) -> Label:
+    """The label of one path after another."""
+    a, b, c, d = first
+    e, f, g, h = second
+    return (
+        hash((a, e)) if a and e else a or e,
+        hash((b, f)) if b and f else b or f,
+        hash((c, g)) if c and g else c or g,
+        hash((d, h)) if d and h else d or h,
+    )
 
 
 def _slot(node: Node, position: int) -> Label:
@@ -109,6 +128,30 @@ def _continued(node: Node, flows: list[Flow], live: list[Flow]) -> Flow:
     return Flow(first.anchor, label, arithmetic)
 
 
+def _members(flow: Flow) -> list[Flow]:
+    """One flow for each weight behind a flow."""
+    if not isinstance(flow.anchor, Blend):
+        return [flow]
+    return [
+        Flow(each.anchor, joined(each.label, flow.label), hash((each.arithmetic, flow.arithmetic)))
+        for each in flow.anchor.members
+    ]
+
+
+def _is_vector(flow: Flow) -> bool:
+    if isinstance(flow.anchor, Part):
+        return sum(size != 1 for size in flow.anchor.shape) <= 1
+    return isinstance(flow.anchor, Blend) and len(flow.anchor.members) <= LARGEST_BLEND
+
+
+def _blended(node: Node, flows: list[Flow]) -> Iterator[Flow]:
+    for position, flow in enumerate(flows):
+        step = joined(_own_label(node), _slot(node, position))
+        for each in _members(flow) if flow.anchor else ():
+            arithmetic = hash((each.arithmetic, step[Level.KINDS]))
+            yield Flow(each.anchor, joined(each.label, step), arithmetic)
+
+
 class Skeleton:
     """`tokens` names the model's inputs, and `entries` its entries, alike in both models."""
 
@@ -133,7 +176,7 @@ class Skeleton:
     def _anchored(self, node: Node) -> Flow:
         """An output that is a weight, give or take some arithmetic, is a use of it."""
         flow = self.flows[node]
-        if not isinstance(flow.anchor, Part):
+        if not isinstance(flow.anchor, Part | Blend):
             return flow
         return self._junction(Node("output", (node,), (), node.axes), [flow])
 
@@ -148,12 +191,14 @@ class Skeleton:
             return Flow(self._known[node.arguments], DIRECT)
         flows = [self.flows[each] for each in self.graph.inputs(node)]
         live = [flow for flow in flows if flow.anchor]
-        weighted = any(isinstance(flow.anchor, Part) for flow in live)
+        weighted = any(isinstance(flow.anchor, Part | Blend) for flow in live)
         if not live or (node.op in PREDICATES and not weighted):
             return _constant(node, flows)
         if all(flow.anchor is live[0].anchor for flow in live):
             if not (weighted and node.op in LAYER_OPS):
                 return _continued(node, flows, live)
+        if node.pointwise and all(_is_vector(flow) for flow in live):
+            return Flow(Blend(tuple(_blended(node, flows))), DIRECT)
         return self._junction(node, flows)
 
     def _junction(self, node: Node, flows: list[Flow]) -> Flow:
@@ -162,8 +207,9 @@ class Skeleton:
             self._known[key] = junction = Junction(node, _own_label(node))
             self.junctions.append(junction)
             for position, flow in enumerate(flows):
-                if isinstance(flow.anchor, Part):
-                    junction.weights.append((position, _slot(node, position), flow))
+                if isinstance(flow.anchor, Part | Blend):
+                    slot = _slot(node, position)
+                    junction.weights += [(position, slot, each) for each in _members(flow)]
                 elif flow.anchor:
                     junction.operands.append((_slot(node, position), flow))
         return Flow(self._known[key], DIRECT)

@@ -11,10 +11,10 @@ from ckptfix import frameworks
 from ckptfix.analysis.python.functions import Function
 from ckptfix.analysis.python.opaque import Opaque
 from ckptfix.analysis.python.state import Internal, run
-from ckptfix.dataflow import ops
+from ckptfix.dataflow import ops, sizes
 from ckptfix.dataflow.graph import OPAQUE, Node, recording
 from ckptfix.dataflow.sizes import Symbol
-from ckptfix.dataflow.tensor import Shape, Stored, Tensor, as_tensor
+from ckptfix.dataflow.tensor import Stored, Tensor, as_tensor
 from ckptfix.dataflow.unknown import ARITHMETIC, COMPARISONS, Undecided, Unknown
 from ckptfix.frameworks.base import Component
 
@@ -129,8 +129,10 @@ def get_attribute(target: Any, name: str) -> Any:
         if name not in target.attributes:
             raise AttributeError(f"a function has no attribute '{name}'")
         return target.attributes[name]
-    if isinstance(target, Shape | int | float) and name in ("numel", "item"):
-        return _of_tensor(target.tensor if isinstance(target, Shape) else as_tensor(target), name)
+    if isinstance(target, tuple) and name == "numel":
+        return lambda: sizes.product(map(sizes.resolve, target))
+    if isinstance(target, int | float) and name in ("item", "astype", "tolist"):
+        return _of_tensor(as_tensor(target), name)  # It may be one of numpy's scalars.
     _check(target, name)
     return _screened(getattr(target, name), target, name)
 

@@ -43,7 +43,6 @@ class Function(Internal):
             "__module__": scope.module.name,
             "__doc__": "",
         }
-        self.wrapped: Any = None  # As `functools.wraps` tells it.
         if not is_stub(node):
             self._own_signature  # noqa: B018  Defaults take their values now: `lambda i=i: i`.
 
@@ -73,7 +72,8 @@ class Function(Internal):
 
     @property
     def __signature__(self) -> inspect.Signature:
-        return inspect.signature(self.wrapped) if self.wrapped else self._own_signature
+        wrapped = getattr(self, "__wrapped__", None)
+        return inspect.signature(wrapped) if wrapped else self._own_signature
 
     @cached_property
     def _own_signature(self) -> inspect.Signature:

@@ -97,11 +97,14 @@ class Importer:
         self._roots = [*self._near[:2], *extra_roots, *self._near[2:], *_installed()]
 
     def _above_package(self, path: Path) -> Path:
-        packages = [x for x in path.parents[:8] if self.files.is_file(x / "__init__.py")]
-        for inner, outer in zip(packages, [*packages[1:], None], strict=False):
-            if outer not in inner.parents[:2]:  # One folder may lack its `__init__.py`.
-                return inner.parent if inner in path.parents[:2] else path.parent
-        return path.parent
+        """The folder from which a file would be imported. One level may lack `__init__.py`."""
+        top, gaps = path.parent, 0
+        for folder in path.parents:
+            if self.files.is_file(folder / "__init__.py"):
+                top, gaps = folder.parent, 0
+            elif (gaps := gaps + 1) > 1:
+                break
+        return top
 
     def _roots_near(self, entry: Path) -> list[Path]:
         roots = [self._above_package(entry), entry.parent]

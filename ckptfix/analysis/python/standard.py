@@ -76,7 +76,7 @@ def _wraps(wrapped: Any, *_: Any, **__: Any) -> Callable[[Any], Any]:
         if isinstance(wrapper, Function) and isinstance(wrapped, Function):
             wrapper.attributes.update(wrapped.attributes)
         if isinstance(wrapper, Function):
-            wrapper.wrapped = wrapped
+            wrapper.__wrapped__ = wrapped  # type: ignore[attr-defined]
         return wrapper
 
     return decorate

@@ -8,7 +8,7 @@ from ckptfix.frameworks.plugins.stubs import always, nothing, skipped_with_optio
 
 _DECORATORS = """auto_docstring add_start_docstrings add_end_docstrings add_code_sample_docstrings
     add_start_docstrings_to_model_forward replace_return_docstrings deprecate_kwarg
-    can_return_tuple check_model_inputs merge_with_config_defaults capture_outputs
+    can_return_tuple merge_with_config_defaults
     use_kernel_forward_from_hub use_kernel_func_from_hub use_kernel_func_from_hub_with_fallback
     dynamic_rope_update use_experts_implementation filter_output_hidden_states
     accepts_precomputed_kwargs compile_compatible_method_lru_cache force_accelerate_hooks
@@ -31,11 +31,46 @@ class _Attention(dict[str, Any]):
         return default
 
 
+def _recorded_layers(model: Any) -> list[Any]:
+    listed = (model._can_record_outputs or {}).get("hidden_states", [])
+    specs = listed if isinstance(listed, list) else [listed]
+    kinds = [getattr(each, "target_class", each) for each in specs]
+    return [x for x in model.modules() if type(x) in kinds or type(x).__name__ in kinds]
+
+
+def _capturing(forward: Any = None, **options: Any) -> Any:
+    """Hidden states, when asked for, are gathered by hooks that the model's code never shows."""
+    if forward is None:
+        return _capturing
+
+    def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
+        states: list[Any] = []
+
+        def record(layer: Any, inputs: Any, output: Any) -> None:
+            states.extend([*inputs[: not states], output[0] if type(output) is tuple else output])
+
+        layers = _recorded_layers(self) if kwargs.get("output_hidden_states") is True else []
+        hooks = [layer.register_forward_hook(record) for layer in layers]
+        try:
+            outputs = forward(self, *args, **kwargs)
+        finally:
+            for hook in hooks:
+                hook.remove()
+        if states and isinstance(outputs, dict):
+            outputs["hidden_states"] = tuple(states)
+        return outputs
+
+    wrapper.__wrapped__ = forward  # type: ignore[attr-defined]
+    return wrapper
+
+
 REPLACED: dict[str, Any] = {
     **dict.fromkeys(_DECORATORS, unchanged),
     **dict.fromkeys(_SKIPPED, nothing),
     **dict.fromkeys(_EAGER, always("eager")),
     "auto_class_update": lambda cls, **_: cls,
+    "capture_outputs": _capturing,
+    "check_model_inputs": _capturing,
     "use_kernelized_func": skipped_with_options,
     "ALL_ATTENTION_FUNCTIONS": _Attention(),
     "PreTrainedModel._autoset_attn_implementation": classmethod(lambda _, config, **__: config),
