@@ -7,7 +7,6 @@ numpy gives a scalar, scripts get a plain number.
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -103,20 +102,9 @@ def _from_values(function: Function) -> Function:
 
 
 def _unique(
-    values: list[Any],
-    return_index: Any = False,
-    return_inverse: Any = False,
-    return_counts: Any = 0,
+    ar: Any, return_index: Any = False, return_inverse: Any = False, return_counts: Any = False
 ) -> Any:
-    counts = Counter(values)
-    found = sorted(counts)
-    extras = [
-        (return_index, [values.index(each) for each in found]),
-        (return_inverse, [found.index(each) for each in values]),
-        (return_counts, [counts[each] for each in found]),
-    ]
-    wanted = [as_tensor(extra) for asked, extra in extras if asked]
-    return (as_tensor(found), *wanted) if wanted else as_tensor(found)
+    return reductions.distinct(ar, return_index, return_inverse, return_counts)
 
 
 def _linspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, dtype: Any = None) -> Any:
@@ -229,7 +217,7 @@ NAMES: dict[str, Any] = under(
                 "amin": _folded("min", min),
                 "arange": _arange,
                 "linspace": _linspace,
-                "unique": _from_values(_unique),
+                "unique": _unique,
                 "sort": _from_values(lambda values: as_tensor(sorted(values))),
                 "argsort": _from_values(
                     lambda values: as_tensor(sorted(range(len(values)), key=values.__getitem__))

@@ -106,6 +106,7 @@ def test_equivalent_spellings_have_one_form(spellings):
         "torch.linspace(0, 1, 5).split([2, 3])[1].tolist()",
         "(torch.round(torch.pow(1.5, torch.arange(4)) * 3 / 2) * 8).int().tolist()",
         "torch.tensor([1.7, 2.2], dtype=torch.long).cumsum(0).tolist()",
+        "torch.cat(torch.unique(torch.tensor([4, 2, 4]), True, True, True)).tolist()",
         "torch.tensor([1.26]).round(decimals=1).tolist()",
         "[torch.finfo(torch.half).max, torch.finfo(torch.float).eps, torch.iinfo(torch.int8).min]",
         "[*nn.init._calculate_fan_in_and_fan_out(r(2, 3, 4)), nn.init.calculate_gain('relu')]",

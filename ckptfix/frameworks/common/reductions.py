@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from itertools import compress
 from typing import Any, NamedTuple
 
 from ckptfix.dataflow import ops
@@ -97,6 +99,34 @@ def argsort(input: Any, dim: Any = -1, descending: Any = False, stable: Any = Fa
     return sort(input, dim, descending).indices
 
 
+def distinct(input: Any, first: Any, inverse: Any, counts: Any) -> Any:
+    """The sorted values. On request, where each is first, where each element went, and counts."""
+    x = as_tensor(input)
+    if isinstance(values := ops.flatten(x).tolist(), list):
+        tally = Counter(values)
+        found = sorted(tally)
+        places = {value: at for at, value in enumerate(found)}
+        columns = (found, map(values.index, found), map(places.get, values), map(tally.get, found))
+        results = [as_tensor(list(each)) for each in columns]
+    else:
+        shapes = ([None], [None], x.shape, [None])
+        results = [ops.shaped("unique", [x], shape, n) for n, shape in enumerate(shapes)]
+    wanted = tuple(compress(results, (True, first, inverse, counts)))
+    return wanted if len(wanted) > 1 else wanted[0]
+
+
+def unique(
+    input: Any,
+    sorted: Any = True,
+    return_inverse: Any = False,
+    return_counts: Any = False,
+    dim: Any = None,
+) -> Any:
+    if dim is not None and as_tensor(input).rank > 1:
+        return ops.opaque("unique", input, return_inverse, return_counts, dim)
+    return distinct(input, False, return_inverse, return_counts)
+
+
 def multinomial(input: Any, num_samples: Any, replacement: Any = False) -> Tensor:
     return _ranked("multinomial", input, -1, num_samples).indices
 
@@ -109,11 +139,12 @@ def triu(input: Any, diagonal: Any = 0) -> Tensor:
     return ops.along("triu", input, (-2, -1), diagonal)
 
 
+_HELPERS = ("reducer", "distinct")
 _PLAIN = "sum mean prod all any argmax argmin logsumexp nansum nanmean count_nonzero"
 REDUCTIONS = operations(
     {name: reducer(name) for name in _PLAIN.split()}
     | {name: _scan(name) for name in ("cumsum", "cumprod", "logcumsumexp")}
-    | {name: each for name, each in defined_in(globals()).items() if each is not reducer}
+    | {name: each for name, each in defined_in(globals()).items() if name not in _HELPERS}
     | spread(
         {
             "amax": reducer("max"),

@@ -108,8 +108,8 @@ def chunk(input: Any, chunks: Any, dim: Any = 0) -> Any:
     return ops.chunk(input, chunks, dim)
 
 
-def tensor_split(input: Any, indices_or_sections: Any, dim: Any = 0) -> Any:
-    x, cuts = as_tensor(input), indices_or_sections
+def tensor_split(input: Any, indices_or_sections: Any = None, dim: Any = 0, **named: Any) -> Any:
+    x, cuts = as_tensor(input), next(iter(named.values()), indices_or_sections)
     cuts = cuts.tolist() if isinstance(cuts, Tensor) else cuts
     if not isinstance(cuts, Sequence):
         if not isinstance(size := x.shape[dim], int):

@@ -58,6 +58,10 @@ def _compile(model: Any = None, **options: Any) -> Any:
     return OptimizedModule(model) if wrapped else model
 
 
+def _is_instance(obj: Any, target_type: Any) -> bool:
+    return isinstance(obj, getattr(target_type, "__origin__", target_type))
+
+
 class _Final:
     """An annotation such as `torch.jit.Final[bool]`."""
 
@@ -73,7 +77,7 @@ _ROWS = {
     "utils.checkpoint.checkpoint": _checkpoint,
     "utils.checkpoint.checkpoint_sequential": _checkpoint_sequential,
     "compile": _compile,
-    "jit.isinstance": lambda obj, kind: isinstance(obj, getattr(kind, "__origin__", kind)),
+    "jit.isinstance": _is_instance,
     "jit.Final": _Final,
     "jit.annotate": lambda annotation, value: value,
     "jit.Attribute jit.trace jit._unwrap_optional": first_argument,

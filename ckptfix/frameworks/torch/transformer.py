@@ -19,9 +19,9 @@ Linear, LayerNorm, Dropout = BASIC["Linear"], BASIC["LayerNorm"], BASIC["Dropout
 NonDynamicallyQuantizableLinear = type("NonDynamicallyQuantizableLinear", (Linear,), {})
 
 _SEPARATE = ("q_proj_weight", "k_proj_weight", "v_proj_weight")
-_FUNCTION_PARAMETERS = """query key value embed_dim_to_check num_heads in_proj_weight in_proj_bias bias_k bias_v
-    add_zero_attn dropout_p out_proj_weight out_proj_bias training key_padding_mask need_weights
-    attn_mask use_separate_proj_weight q_proj_weight k_proj_weight v_proj_weight"""
+_FUNCTION_PARAMETERS = """query key value embed_dim_to_check num_heads in_proj_weight in_proj_bias
+    bias_k bias_v add_zero_attn dropout_p out_proj_weight out_proj_bias training key_padding_mask
+    need_weights attn_mask use_separate_proj_weight q_proj_weight k_proj_weight v_proj_weight"""
 
 
 def multi_head_attention_forward(*args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
