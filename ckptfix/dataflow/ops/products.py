@@ -179,6 +179,8 @@ def conv(
         _each(dilation, count),
     )
     kernels, groups = weight.shape[2:], resolve(groups)
+    if static(strides) == (1,) * count and static(paddings) == ("same",) * count:
+        paddings = [spacing * (size - 1) for size, spacing in zip(kernels, dilations, strict=True)]
     plain = same(groups, 1) and not transposed
     if plain and static((*kernels, *strides)) == (1,) * 2 * count:
         if all(static(each) in (0, "same") for each in paddings):
