@@ -73,6 +73,12 @@ def test_elements_are_followed_to_where_they_really_go(expression):
     assert_same_elements(expression, (2, 8, 4, 6))
 
 
+def test_rows_that_are_written_into_zeros_keep_their_channels():
+    rows, total = stand_in("x = r(2, 6)\nx, torch.zeros(5, 6).index_add_(0, ids(2), x)")
+
+    assert total.node.axes[1] is rows.node.axes[1]
+
+
 def form(expression):
     nodes = nodes_of(stand_in(expression, x=ops.model_input("x", 0, 4)))
     return [(n.op, n.arguments, [nodes.index(each) for each in n.inputs]) for n in nodes]

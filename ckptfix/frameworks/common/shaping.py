@@ -7,6 +7,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from ckptfix.dataflow import ops, sizes
+from ckptfix.dataflow.axes import COPY, Axis, Join, join, new_axis
 from ckptfix.dataflow.tensor import Tensor, as_tensor, make, static
 from ckptfix.frameworks.common.tables import Function, defined_in, listed, operations, spread
 
@@ -158,7 +159,31 @@ def _updating(op: str) -> Function:
     def call(input: Any, *args: Any, **kwargs: Any) -> Tensor:
         x, given = as_tensor(input), (*args, *kwargs.values())
         nodes = [x.node, *(each.node for each in ops.tensors_in(given))]
-        return make(op, nodes, x.node.axes, *static(given), guessed=x.node.guessed)
+        return make(op, nodes, _varied(x), *static(given), guessed=x.node.guessed)
+
+    return call
+
+
+def _varied(x: Tensor) -> list[Axis]:
+    """The axes of a tensor that has been written to, and so is no longer the same throughout."""
+    return [new_axis(axis.size) if axis.tag == COPY else axis for axis in x.node.axes]
+
+
+def _scattering(op: str) -> Function:
+    """An operation that writes a source to places along one axis. The other axes meet its own."""
+
+    def call(input: Any, dim: Any, index: Any, *args: Any, **kwargs: Any) -> Tensor:
+        x, given = as_tensor(input), (*args, *kwargs.values())
+        at, sources = x.position(dim), [each.node for each in ops.tensors_in(given)]
+        axes, joins = _varied(x), list[Join]()
+        if sources and len(sources[0].axes) == x.rank:
+            for n, (own, written) in enumerate(zip(x.node.axes, sources[0].axes, strict=True)):
+                if n != at and written.tag != COPY and sizes.same(own.size, written.size):
+                    axes[n] = join(own, written, joins)
+        nodes = [x.node, as_tensor(index).node, *sources]
+        return make(
+            op, nodes, axes, at - x.rank, *static(given), joins=joins, guessed=x.node.guessed
+        )
 
     return call
 
@@ -271,10 +296,11 @@ def _like(function: Function) -> Function:
     return lambda input, other: function(input, as_tensor(other).shape)
 
 
-_UPDATES = """scatter scatter_add scatter_reduce index_add index_copy index_fill index_put
-    masked_scatter fill_diagonal bucketize isin"""
+_SCATTERS = "scatter scatter_add scatter_reduce index_add index_copy index_fill"
+_UPDATES = "index_put masked_scatter fill_diagonal bucketize isin"
 SHAPING = operations(
     defined_in(globals())
+    | {name: _scattering(name) for name in _SCATTERS.split()}
     | {name: _updating(name) for name in _UPDATES.split()}
     | spread(
         {
