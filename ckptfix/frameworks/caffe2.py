@@ -13,6 +13,7 @@ from ckptfix.dataflow import ops
 from ckptfix.dataflow.tensor import Stored, Tensor
 from ckptfix.dataflow.unknown import Undecided, Unknown
 from ckptfix.frameworks.base import Component, Framework, Saved
+from ckptfix.frameworks.common.spelling import matmul_transposed
 
 
 class BlobReference(str):
@@ -173,9 +174,7 @@ def _binary(name: str, a: Tensor, b: Tensor, broadcast: Any = 0, axis: int = -1)
 
 
 def _matmul(a: Tensor, b: Tensor, trans_a: Any = 0, trans_b: Any = 0, **_: Any) -> Tensor:
-    return ops.matmul(
-        ops.transpose(a, -1, -2) if trans_a else a, ops.transpose(b, -1, -2) if trans_b else b
-    )
+    return matmul_transposed(a, b, trans_a, trans_b)
 
 
 def _concat(*parts: Tensor, axis: Any = None, add_axis: Any = 0, order: str = "NCHW") -> Tensor:

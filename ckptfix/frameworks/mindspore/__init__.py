@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from types import ModuleType
 from typing import Any
 
 from ckptfix.frameworks.base import Framework
+from ckptfix.frameworks.common.spelling import layers_in
 from ckptfix.frameworks.common.tables import (
     Context,
     always,
@@ -18,6 +18,7 @@ from ckptfix.frameworks.common.tables import (
 from ckptfix.frameworks.mindspore import cell, containers, convolutions, layers, norms, sequences
 from ckptfix.frameworks.mindspore.cell import Cell
 from ckptfix.frameworks.mindspore.functions import MINT, MINT_FUNCTIONAL, OPS
+from ckptfix.frameworks.mindspore.mint import MINT_LAYERS
 from ckptfix.frameworks.mindspore.parameter import INITIALIZERS, Parameter, ParameterTuple
 from ckptfix.frameworks.mindspore.primitives import PRIMITIVES
 from ckptfix.frameworks.mindspore.tensors import METHODS, NUMPY, PROPERTIES, TensorClass
@@ -35,15 +36,6 @@ FRAMEWORK = Cell.__framework__ = Framework(
 )
 
 
-def _cells(*modules: ModuleType) -> dict[str, type]:
-    return {
-        name: each
-        for module in modules
-        for name, each in vars(module).items()
-        if isinstance(each, type) and issubclass(each, Cell) and not name.startswith("_")
-    }
-
-
 def _recompute(block: Any, *args: Any, use_reentrant: Any = True, **kwargs: Any) -> Any:
     return block(*args, **kwargs)
 
@@ -52,10 +44,10 @@ def _get_context(attr_key: str) -> Any:
     return {"mode": 1, "device_target": "CPU", "device_id": 0}.get(attr_key)
 
 
-_MINT_NN = {"Cell": Cell, **MINT_WEIGHTLESS, **layers.MINT_LAYERS}
+_MINT_NN = {"Cell": Cell, **MINT_WEIGHTLESS, **MINT_LAYERS}
 _NN = {
     **NN_WEIGHTLESS,
-    **_cells(containers, convolutions, norms, layers, sequences),
+    **layers_in(Cell, containers, convolutions, norms, layers, sequences),
     **{f"{name}Ext": _MINT_NN[name] for name in ("Embedding", "LayerNorm", "PReLU")},
     "Linear": _MINT_NN["Linear"],
     "get_activation": layers.get_activation,

@@ -76,7 +76,7 @@ class _Sequence(_Container):
 class SequentialCell(_Sequence):
     def __init__(self, *args: Any) -> None:
         super().__init__()
-        given = args[0] if len(args) == 1 and not isinstance(args[0], Cell | Unknown) else args
+        given: Any = args[0] if len(args) == 1 and not isinstance(args[0], Cell | Unknown) else args
         named = isinstance(given, dict)
         for key, cell in given.items() if named else enumerate(given):
             self.insert_child_to_cell(str(key), cell)

@@ -56,7 +56,7 @@ class _Conv(Cell):
 
     @property
     def _channels_last(self) -> bool:
-        return static(self.data_format) == "NHWC"
+        return bool(static(self.data_format) == "NHWC")
 
     def _each(self, setting: Any) -> tuple[Any, ...]:
         if isinstance(setting, tuple | list):

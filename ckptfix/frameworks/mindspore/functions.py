@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -12,6 +11,7 @@ from ckptfix.frameworks.common import creation, functional, reductions, shaping
 from ckptfix.frameworks.common.creation import CREATION
 from ckptfix.frameworks.common.functional import FUNCTIONAL
 from ckptfix.frameworks.common.pointwise import ACTIVATIONS, POINTWISE, clamp
+from ckptfix.frameworks.common.spelling import respelt
 from ckptfix.frameworks.common.tables import (
     Function,
     always,
@@ -27,20 +27,13 @@ from ckptfix.frameworks.torch.dtypes import DTYPES
 from ckptfix.frameworks.torch.tensors import FUNCTIONS, METHODS, cast
 
 _KEYWORDS = spread(
-    {"x input_x logits input_params": "input", "y": "other", "keep_dims": "keepdim"}
+    {
+        "x input_x logits input_params": "input",
+        "y": "other",
+        "seed": "generator",
+        "keep_dims": "keepdim",
+    }
 ) | {"clip_value_min": "min", "clip_value_max": "max", "axis0": "dim0", "axis1": "dim1"}
-
-
-def _respelt(function: Function) -> Function:
-    def call(*args: Any, **kwargs: Any) -> Any:
-        named = {_KEYWORDS.get(key, key): each for key, each in kwargs.items() if key != "seed"}
-        return function(*args, **named)
-
-    return call
-
-
-def _respelt_all(table: Mapping[str, Function]) -> dict[str, Function]:
-    return {name: _respelt(function) for name, function in table.items()}
 
 
 def flatten(input: Any, order: Any = "C", *, start_dim: Any = 1, end_dim: Any = -1) -> Tensor:
@@ -202,7 +195,7 @@ _RESPELT: dict[str, Function] = spread(
         "bidense": functional.bilinear,
         "conv1d conv2d conv3d": _conv,
         **{f"avg_pool{count}d": _avg_pool(count) for count in (1, 2, 3)},
-        **{f"reduce_{op}": reductions.reducer(op) for op in "sum mean max min prod".split()},
+        **{f"reduce_{op}": reductions.reducer(op) for op in ["sum", "mean", "max", "min", "prod"]},
         "zeros": _filled(0),
         "ones": _filled(1),
         "fill": lambda type, shape, value: creation.full(shape, value),
@@ -222,7 +215,7 @@ _RESPELT: dict[str, Function] = spread(
 MINT: dict[str, Function] = FUNCTIONS | CREATION
 MINT_FUNCTIONAL: dict[str, Function] = FUNCTIONAL | ACTIVATIONS
 OPS: dict[str, Function] = {
-    **_respelt_all(MINT | MINT_FUNCTIONAL | operations(defined_in(globals()) | _RESPELT)),
+    **respelt(MINT | MINT_FUNCTIONAL | operations(defined_in(globals()) | _RESPELT), _KEYWORDS),
     "dropout": operation("dropout", functional.dropout),
     "cast": cast,
     "shape": lambda input_x: as_tensor(input_x).shape,

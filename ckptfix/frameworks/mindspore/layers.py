@@ -1,13 +1,12 @@
-"""Dense layers, embeddings, layers that combine others, and those of `mindspore.mint.nn`."""
+"""Dense layers, embeddings, and layers that combine others."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from ckptfix.dataflow import ops
-from ckptfix.dataflow.tensor import Stored, Tensor
+from ckptfix.dataflow.tensor import Tensor
 from ckptfix.frameworks.common import functional
-from ckptfix.frameworks.common.layers import BODIES, combine
 from ckptfix.frameworks.common.pointwise import prelu
 from ckptfix.frameworks.common.tables import bind
 from ckptfix.frameworks.mindspore.cell import Cell
@@ -115,7 +114,7 @@ class _BnAct(Cell):
         if self.has_bn:
             self.batchnorm = norm(width, given["eps"])
         self.activation = get_activation(given["activation"])
-        if isinstance(self.activation, NN_WEIGHTLESS["LeakyReLU"]):
+        if given["activation"] == "leakyrelu":
             self.activation.alpha = given["alpha"]
 
     def _after(self, x: Any) -> Any:
@@ -180,35 +179,3 @@ class LossBase(Cell):
     def get_loss(self, x: Any, weights: Any = 1.0) -> Any:
         x = x * weights
         return x if self.reduction in (None, "none") else ops.reduce(self.reduction, x)
-
-
-class _Mint(Cell):
-    def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
-        """What torch's layers keep in buffers, these keep in frozen parameters."""
-        if isinstance(tensor, Stored) and not tensor.parameter:
-            setattr(self, name, learned(name, *tensor.shape, trainable=False))
-        else:
-            super().register_buffer(name, tensor, persistent)
-
-
-def _mint_layers() -> dict[str, type]:
-    layers: dict[str, Any] = combine(BODIES, _Mint, "construct")
-
-    class Linear(layers["Linear"]):  # type: ignore[misc]
-        def __init__(
-            self, in_features: Any, out_features: Any, bias: Any = True, *args: Any, **kwargs: Any
-        ) -> None:
-            super().__init__(in_features, out_features, bias)
-
-    class GroupNorm(layers["GroupNorm"]):  # type: ignore[misc]
-        def _hold(self, name: str, wanted: Any, *shape: Any) -> None:
-            setattr(self, name, learned(name, *shape, trainable=wanted))
-
-    class PReLU(layers["PReLU"]):  # type: ignore[misc]
-        def __init__(self, num_parameters: Any = 1, init: Any = 0.25, dtype: Any = None) -> None:
-            super().__init__(num_parameters, init)
-
-    return layers | {each.__name__: each for each in (Linear, GroupNorm, PReLU)}
-
-
-MINT_LAYERS = _mint_layers()

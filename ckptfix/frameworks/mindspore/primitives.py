@@ -9,6 +9,7 @@ from typing import Any
 from ckptfix.dataflow import ops
 from ckptfix.dataflow.tensor import Tensor, as_tensor, static
 from ckptfix.frameworks.common import functional, reductions
+from ckptfix.frameworks.common.spelling import matmul_transposed
 from ckptfix.frameworks.common.tables import Function, bind, operation, repeated
 from ckptfix.frameworks.common.weightless import Row
 from ckptfix.frameworks.mindspore.convolutions import padding_of
@@ -34,13 +35,6 @@ def _primitive(name: str, function: Function, settings: Mapping[str, Any]) -> ty
         return function(*inputs, **named, **{each: getattr(self, each) for each in settings})
 
     return type(name, (Primitive,), {"__init__": __init__, "__call__": __call__})
-
-
-def matmul(a: Any, b: Any, transpose_a: Any = False, transpose_b: Any = False) -> Tensor:
-    return ops.matmul(
-        ops.transpose(a, -1, -2) if transpose_a else a,
-        ops.transpose(b, -1, -2) if transpose_b else b,
-    )
 
 
 def pad_pairs(x: Any, paddings: Any, mode: Any = "constant") -> Tensor:
@@ -110,7 +104,7 @@ _CONV = {"out_channel": None, "kernel_size": None, "mode": 1, "pad_mode": "valid
 _CONV_TRANSPOSE = {"out_channel": None, "kernel_size": None, "pad_mode": "valid", "pad": 0}
 _STEPS = {"stride": 1, "dilation": 1, "group": 1, "data_format": "NCHW"}
 _MASKS = "begin_mask end_mask ellipsis_mask new_axis_mask shrink_axis_mask"
-_MATMUL = operation("matmul", matmul), {"transpose_a": False, "transpose_b": False}
+_MATMUL = operation("matmul", matmul_transposed), {"transpose_a": False, "transpose_b": False}
 
 # Primitives without settings. Where no function is named, it is the name in lower case.
 _PLAIN = """Abs ACos Acosh Add AddN Asin Asinh Assign Atan Atan2 Atanh Cast Ceil Cos Cosh Dense
@@ -145,7 +139,7 @@ _ROWS: dict[str, Row] = {
             ),
             {"keep_dims": False},
         )
-        for op in "sum mean max min prod all any".split()
+        for op in ["sum", "mean", "max", "min", "prod", "all", "any"]
     },
     **{name: (OPS[name.lower()], {"axis": 0}) for name in ("Concat", "Stack", "Unstack")},
     **{name: (OPS[name.lower()], {"axis": -1}) for name in ("Softmax", "Argmax", "Argmin")},

@@ -238,7 +238,7 @@ class _Stack(Cell):
         self.layers = CellList([deepcopy(model) for _ in range(num_layers)])
         self.num_layers, self.norm = num_layers, norm
 
-    def construct(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+    def _run(self, x: Any, *args: Any, **kwargs: Any) -> Any:
         for layer in self.layers:
             x = layer(x, *args, **kwargs)
         return x if self.norm is None else self.norm(x)
@@ -250,7 +250,7 @@ class TransformerEncoder(_Stack):
         self._build(TransformerEncoderLayer, encoder_layer, num_layers, norm)
 
     def construct(self, src: Any, src_mask: Any = None, src_key_padding_mask: Any = None) -> Any:
-        return super().construct(src, src_mask, src_key_padding_mask)
+        return self._run(src, src_mask, src_key_padding_mask)
 
 
 class TransformerDecoder(_Stack):
@@ -259,7 +259,7 @@ class TransformerDecoder(_Stack):
         self._build(TransformerDecoderLayer, decoder_layer, num_layers, norm)
 
     def construct(self, tgt: Any, memory: Any, *args: Any, **kwargs: Any) -> Any:
-        return super().construct(tgt, memory, *args, **kwargs)
+        return self._run(tgt, memory, *args, **kwargs)
 
 
 class Transformer(Cell):

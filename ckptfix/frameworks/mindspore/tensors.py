@@ -100,8 +100,11 @@ def _clone(x: Tensor, init: Any = "same") -> Any:
 
 METHODS: dict[str, Function] = {
     **_TORCH,
-    **{name: OPS[name] for name in "mean prod all any swapaxes expand_dims equal norm".split()},
-    **{name: OPS[name] for name in "gather_elements unfold softmax log_softmax".split()},
+    **{
+        name: OPS[name]
+        for name in ["mean", "prod", "all", "any", "swapaxes", "expand_dims", "equal", "norm"]
+    },
+    **{name: OPS[name] for name in ["gather_elements", "unfold", "softmax", "log_softmax"]},
     **{name: _by_keyword(name, "dim correction keepdim", OPS[name]) for name in ("var", "std")},
     **spread(
         {
@@ -154,7 +157,10 @@ def _arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -
 
 NUMPY: dict[str, Function] = {
     **MINT,
-    **{name: OPS[name] for name in "zeros ones eye expand_dims meshgrid var std equal".split()},
+    **{
+        name: OPS[name]
+        for name in ["zeros", "ones", "eye", "expand_dims", "meshgrid", "var", "std", "equal"]
+    },
     **operations(
         spread(
             {

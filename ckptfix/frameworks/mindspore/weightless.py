@@ -8,12 +8,13 @@ from typing import Any
 from ckptfix.dataflow import ops
 from ckptfix.dataflow.tensor import Tensor, as_tensor
 from ckptfix.frameworks.common import functional
+from ckptfix.frameworks.common.spelling import matmul_transposed
 from ckptfix.frameworks.common.tables import operation, spread
 from ckptfix.frameworks.common.weightless import WEIGHTLESS, Row, weightless_layers
 from ckptfix.frameworks.mindspore.cell import Cell
 from ckptfix.frameworks.mindspore.convolutions import padding_of
 from ckptfix.frameworks.mindspore.functions import OPS
-from ckptfix.frameworks.mindspore.primitives import matmul, pad_pairs
+from ckptfix.frameworks.mindspore.primitives import pad_pairs
 
 
 def _pool(op: str, count: int) -> Row:
@@ -75,7 +76,15 @@ _ROWS: dict[str, Row] = {
     **{f"{op.title()}Pool{n}d": _pool(f"{op}_pool", n) for op in ("max", "avg") for n in (1, 2, 3)},
     **{
         f"{name}Ext": WEIGHTLESS[name]
-        for name in "AvgPool1d AvgPool2d AvgPool3d MaxPool2d Dropout Dropout2d LogSoftmax".split()
+        for name in [
+            "AvgPool1d",
+            "AvgPool2d",
+            "AvgPool3d",
+            "MaxPool2d",
+            "Dropout",
+            "Dropout2d",
+            "LogSoftmax",
+        ]
     },
     **{name: (OPS[name.lower()], {"axis": -1}) for name in ("Softmax", "Softmin", "GLU")},
     **{name: (OPS[name.lower()], {}) for name in ("Tril", "Triu")},
@@ -98,7 +107,9 @@ _ROWS: dict[str, Row] = {
     "Roll": (lambda x, shift, axis: ops.roll(x, shift, axis), {"shift": None, "axis": None}),
     "OneHot": (OPS["one_hot"], {"axis": -1, "depth": 1}),
     "MatMul": (
-        lambda a, b, transpose_x1, transpose_x2: matmul(a, b, transpose_x1, transpose_x2),
+        lambda a, b, transpose_x1, transpose_x2: matmul_transposed(
+            a, b, transpose_x1, transpose_x2
+        ),
         {"transpose_x1": False, "transpose_x2": False},
     ),
 }
