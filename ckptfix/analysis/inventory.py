@@ -8,6 +8,7 @@ from typing import Any
 
 from ckptfix.analysis.python.attributes import is_scripted
 from ckptfix.analysis.python.classes import UNREAD_BASE
+from ckptfix.analysis.python.functions import Function
 from ckptfix.analysis.python.opaque import Opaque
 from ckptfix.analysis.python.state import run
 from ckptfix.analysis.tracing import trace
@@ -16,6 +17,9 @@ from ckptfix.dataflow.tensor import Stored
 from ckptfix.dataflow.unknown import Unknown
 from ckptfix.frameworks.base import Component
 from ckptfix.model import Gap, Model, ModuleInfo, TensorInfo
+
+
+_OWN_SAVING = ("state_dict", "_save_to_state_dict", "get_extra_state")
 
 
 def _join(path: str, name: str) -> str:
@@ -54,6 +58,10 @@ def _changes_unseen(modules: dict[str, Component]) -> Iterator[Gap]:
     for path, module in modules.items():
         if (base := getattr(type(module), UNREAD_BASE, None)) is not None:
             yield _gap(path, base)
+        for name in _OWN_SAVING:
+            if isinstance(method := getattr(type(module), name, None), Function):
+                reason = f"{type(module).__name__} has its own {name}(), which may change its keys"
+                yield Gap(path, reason, " ".join(sorted(method.words())), module.__where__)
         if module.__doubt__ is not None and path.rpartition(".")[2].isdigit():
             yield _gap(path.rpartition(".")[0], module.__doubt__)
 

@@ -61,14 +61,19 @@ class Program:
         """Build the model that the expression `name` gives, or that `make` returns."""
         make = make or (lambda: self._evaluate(name))
         try:
-            return self._build(name, make)
+            model = self._build(name, make)
+            if not (model.gaps and self._fill_registries()):
+                return model
         except CannotBuild:
-            # Perhaps a registry is empty, because the decorators that fill it have not run.
-            with run.anew():
-                modules = list(self.module.importer.modules.values())
-                if not any([each.register_all() for each in modules]):
-                    raise
+            if not self._fill_registries():
+                raise
         return self._build(name, make)
+
+    def _fill_registries(self) -> bool:
+        """A lookup may have failed because the calls and decorators that fill it have not run."""
+        with run.anew():
+            modules = list(self.module.importer.modules.values())
+            return any([each.register_all() for each in modules])
 
     def _build(self, name: str, make: Callable[[], Any]) -> Model:
         remedy = f"check its arguments, as in '{self.spec.file}::{name.partition('(')[0]}(...)'"

@@ -96,15 +96,24 @@ class Method:
             return Unknown(f"it depends on the argument '{name}'")
         return ops.item(ops.model_input(name, position, 1, self.name), "record")
 
-    def _attempt(self, given: tuple[str, ...], open_ranks: set[str], label: str) -> Trace:
+    def reachable(self, given: tuple[str, ...]) -> set[Node]:
+        """The weights that some choice of the other arguments would use."""
+        others = {name: Unknown(f"'{name}' may be given") for name in self.optional}
+        probe = self._attempt(given, set(), self.name, others)
+        return probe.used
+
+    def _attempt(
+        self, given: tuple[str, ...], open_ranks: set[str], label: str, others: Mapping[str, Any]
+    ) -> Trace:
         order = [*self._named] or ["*"]
         with run.anew():
             recording.open_ranks, recording.nodes = set(open_ranks), 0
             values = {name: self._argument(name, order.index(name)) for name in given}
             leading = [values.pop(name) for name in given if name == "*" or self._leads(name)]
+            rest = {name: each for name, each in others.items() if name not in given}
             failures: list[Failure] = []
             try:
-                outputs = tuple(_outputs(self._call(*leading, **values)))
+                outputs = tuple(_outputs(self._call(*leading, **{**rest, **values})))
             except Exception as error:
                 outputs = ()
                 failures.append((f"{self.name} raises {error!r}", getattr(error, RAISED_AT, None)))
@@ -121,7 +130,7 @@ class Method:
         try:
             while True:
                 try:
-                    return self._attempt(given, open_ranks, label or self.name)
+                    return self._attempt(given, open_ranks, label or self.name, {})
                 except Misfit as misfit:
                     if recording.nodes > furthest:
                         furthest, best = recording.nodes, dict(self._ranks)
@@ -139,6 +148,8 @@ def _with_options(method: Method, wanted: set[Node]) -> list[Trace]:
     """Trace the plain call, then add the optional arguments that it turns out to need."""
     tensors = [name for name in method.optional if method.takes_tensor(name)]
     best, others = method.trace(method.required or tuple(tensors[:1])), []
+    if method.optional and best.entry.outputs and wanted - best.used:
+        wanted = wanted & (method.reachable(best.given) or wanted)
     for name in [each for each in method.optional if each not in best.given][:MOST_TRIALS]:
         if best.used >= wanted and not best.lacks_argument:
             break

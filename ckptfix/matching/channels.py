@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from ckptfix.dataflow.axes import COPY, Axis, Digit, Mark, Source, along
 from ckptfix.dataflow.graph import Node
-from ckptfix.dataflow.sizes import resolve
+from ckptfix.dataflow.sizes import resolve, same
 from ckptfix.matching.groups import Groups
 from ckptfix.matching.pairing import unique_pairs
 from ckptfix.matching.rewrites import Graph
@@ -103,7 +103,9 @@ class Spaces:
                 strides[digit] = word, totals[word]
                 totals[word] *= digits[digit]
         tables: dict[Source | str, list[Element]] = {}
-        for digit in sorted(digits, key=_significance):
+        # Whole sources come first, such as heads; then the widths of heads; then positions.
+        in_part = {d: not same(digits[d], resolve(d.source.size)) for d in digits}
+        for digit in sorted(digits, key=lambda d: (isinstance(strides[d][0], str), in_part[d])):
             source = strides[digit][0]
             if isinstance(source, str):
                 tables[source] = _numbered(Strand(route, source, totals[source]))
@@ -177,9 +179,10 @@ def _with_sizes(digits: Sequence[Digit], size: int) -> dict[Digit, int]:
 
 
 def _orderly(elements: list[Element]) -> bool:
-    """Whether nothing shows any rearranging: each strand is run through in order."""
+    """Whether nothing shows any rearranging: channels count in order, and positions fastest."""
     rank = {strand: n for n, strand in enumerate(_strands(elements))}
-    keys = [[(rank[strand], index) for strand, index in element] for element in elements]
+    keys = [tuple((rank[s], at) for s, at in each if s.source != COPY) for each in elements]
+    keys = list(dict.fromkeys(keys))
     return keys == sorted(keys)
 
 

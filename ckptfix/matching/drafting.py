@@ -29,7 +29,7 @@ from ckptfix.recipes import (
 
 _BASES = {
     "use": "same place in the dataflow",
-    "name": "same key",
+    "name": "same name in the same module",
     "answer": "--map",
     "layer": "unused; follows its layer",
 }

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from ckptfix.dataflow.axes import Cut, Source, along, new_axis
 from ckptfix.dataflow.graph import Depends, Node
-from ckptfix.dataflow.sizes import resolve
+from ckptfix.dataflow.sizes import resolve, same
 from ckptfix.matching.rewrites import Graph, sources_of
 from ckptfix.matching.stock import Stock
 
@@ -45,7 +45,7 @@ def _has(node: Node, source: Source) -> bool:
 
 def _partners(node: Node, source: Source) -> list[Source]:
     """The sources whose elements meet those of `source` one to one in this node."""
-    found = [source]
+    found, size = [source], resolve(source.size)
     for known in found:
         for a, b in node.joins:
             if any(digit.source is known for digit in (*a.digits, *b.digits)):
@@ -54,7 +54,7 @@ def _partners(node: Node, source: Source) -> list[Source]:
                 for x, y in zip(a.digits, b.digits, strict=True):
                     if known in (x.source, y.source):
                         found += [each for each in (x.source, y.source) if each not in found]
-    if any(each.fixed or resolve(each.size) != resolve(source.size) for each in found[1:]):
+    if any(each.fixed or not same(resolve(each.size), size) for each in found[1:]):
         raise _Entangled
     return found
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from itertools import combinations
 from typing import NamedTuple
 
+from ckptfix.matching import namesakes
 from ckptfix.matching.groups import Groups
 from ckptfix.matching.pairing import Pairing
 from ckptfix.matching.sites import NEAR, Edge, Site, Sites
@@ -161,13 +162,13 @@ class Judge:
 
     def weigh(self, group: Sequence[Part], moves: Mapping[Part, Part | None]) -> str:
         """Say whether the equal keys in a group "move" as proposed, "stay", or we must "ask"."""
-        namesakes, certain = self.pairing.namesakes, self.pairing.certain
+        names, certain = self.pairing.namesakes, self.pairing.certain
         if all(moves[p] and moves[p] is self.sources.get(p) for p in group):
             if all(any(site in certain for site in self.pairing.new.of_part[p]) for p in group):
                 return "move"
-        stays = {part: namesakes[part][0] if part in namesakes else None for part in group}
+        stays = {part: names[part][0] if part in names else None for part in group}
         moving = {part: self.fit_if(part, moves[part], moves) for part in group}
-        staying = {p: self.fit_if(p, stays[p], stays) for p in group if p in namesakes}
+        staying = {p: self.fit_if(p, stays[p], stays) for p in group if p in names}
         sides = [
             (a or Level.EXACT, b or Level.EXACT)
             for part, stay in staying.items()
@@ -217,10 +218,23 @@ def _weight(level: Level) -> int:
 def pair_parts(
     old: Sites, new: Sites, answered: Sequence[tuple[Part, Part]]
 ) -> tuple[Verdict, Judge]:
+    names = namesakes.by_key(old, new)
+    verdict, judge = _pair_parts(old, new, answered, names)
+    confirmed = [(link.old, link.new) for link in verdict.links if link.basis != "name"]
+    left = new.of_part.keys() - {link.new for link in verdict.links} - names.keys()
+    ordered = (part for part in new.of_part if part in left)
+    if left and (more := namesakes.within_moved_modules(old, new, confirmed, ordered)):
+        return _pair_parts(old, new, answered, names | more)
+    return verdict, judge
+
+
+def _pair_parts(
+    old: Sites, new: Sites, answered: Sequence[tuple[Part, Part]], names: namesakes.Namesakes
+) -> tuple[Verdict, Judge]:
     """Propose, let equal keys stay where moving is not borne out, and propose again."""
     verdict, staying = Verdict(), list[tuple[Part, Part]]()
     while True:
-        pairing = Pairing(old, new)
+        pairing = Pairing(old, new, names)
         for pair in (*answered, *staying):
             pairing.settle(*pair)
         pairing.propose()

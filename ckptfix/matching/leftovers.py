@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Set
+from collections.abc import Hashable, Iterable, Set
 
 from ckptfix.matching.holdings import Holdings, under
+from ckptfix.matching.namesakes import ancestors
 from ckptfix.matching.pairing import unique_pairs
 from ckptfix.matching.stock import Stock
 
 
-def _ancestors(path: str) -> Iterator[str]:
-    while path:
-        path = path.rpartition(".")[0]
-        yield path
-
-
 def _shared(a: str, b: str) -> str:
-    return a if under(b, a) else next(each for each in _ancestors(a) if under(b, each))
+    return a if under(b, a) else next(each for each in ancestors(a) if under(b, each))
 
 
 class Homes:
@@ -29,15 +24,15 @@ class Homes:
         self.inhabited: set[str] = {""}
         for old, new in dict.fromkeys((old.path, new.path) for old, new in pairs):
             layer = new.rpartition(".")[0]
-            self.inhabited.update(_ancestors(new))
-            for module in _ancestors(old):
+            self.inhabited.update(ancestors(new))
+            for module in ancestors(old):
                 self._whole[module] = _shared(self._whole.get(module, layer), layer)
-            for ours, theirs in zip(_ancestors(old), _ancestors(new), strict=False):
+            for ours, theirs in zip(ancestors(old), ancestors(new), strict=False):
                 self._same_depth[ours][theirs] = None
 
     def of(self, path: str) -> tuple[str, list[str]]:
         """The nearest old module around `path` that has a counterpart, and what that may be."""
-        home = next((each for each in _ancestors(path) if each in self._whole), "")
+        home = next((each for each in ancestors(path) if each in self._whole), "")
         found = [*self._same_depth[home], self._whole.get(home, ""), *[""] * (not home)]
         return home, list(dict.fromkeys(found))
 
@@ -99,7 +94,7 @@ def follow_layers(
         take(stock, next((by_key[key] for key in stock.keys if key in by_key), None))
     idle = [each for each in olds if each not in used], [s for s in news.values() if s not in used]
     old_homes = {stock: homes.of(stock.path)[0] for stock in idle[0]}
-    new_homes = {s: next(x for x in _ancestors(s.path) if x in homes.inhabited) for s in idle[1]}
+    new_homes = {s: next(x for x in ancestors(s.path) if x in homes.inhabited) for s in idle[1]}
     ours, theirs = _units(idle[0], old_homes, old), _units(idle[1], new_homes, new)
     keyed = [((at, how), unit) for unit, how in ours.items() for at in homes.of(unit[0].path)[1]]
     candidates = list(

@@ -47,13 +47,13 @@ _STAGES: list[Callable[[Edge], Hashable]] = [
 
 
 class Pairing:
-    def __init__(self, old: Sites, new: Sites) -> None:
+    def __init__(self, old: Sites, new: Sites, namesakes: dict[Part, list[Part]]) -> None:
         self.old, self.new = old, new
         self.old_of: dict[Site, Site] = {}
         self.new_of: dict[Site, Site] = {}
         self.certain: dict[Site, Level] = {}  # New sites that the whole graph vouches for.
         self.settled: dict[Part, set[Part]] = defaultdict(set)  # Parts that can pair no other way.
-        self.namesakes = _namesakes(old, new)
+        self.namesakes = namesakes
         self._queues: list[deque[tuple[Site, Site]]] = [deque() for _ in _STAGES]
         by_token = [[(each.token, each) for each in side.inputs] for side in (old, new)]
         self._ends = [(old.output, new.output)]
@@ -141,19 +141,3 @@ class Pairing:
         for key in (lambda site: site.look[Level.KINDS], lambda site: site.kind):
             self._pair_by(key, key)
             self.grow()
-
-
-def _namesakes(old: Sites, new: Sites) -> dict[Part, list[Part]]:
-    """For each new part, the old parts that a plain load would put into it."""
-    by_name = {name: part for part in old.of_part for name in part.names}
-    found = {}
-    for part, sites in new.of_part.items():
-        kinds = {site.kind for site in sites}
-        same = [
-            each
-            for each in dict.fromkeys(by_name[name] for name in part.names if name in by_name)
-            if each.shape == part.shape or any(site.kind in kinds for site in old.of_part[each])
-        ]
-        if same:
-            found[part] = same
-    return found

@@ -61,7 +61,6 @@ class Part:
         return tuple(len(cut[axis]) if axis in cut else size for axis, size in sizes)
 
     @cached_property
-    def names(self) -> list[tuple[object, ...]]:
-        """What is equal for two parts that a plain load would put in each other's place."""
-        rows = frozenset(indices for _, indices in self.selection)
-        return [(key, rows) for key in self.stock.keys]
+    def rows(self) -> frozenset[Sequence[int]]:
+        """Tells a part from the others of its stock, even once that is stored transposed."""
+        return frozenset(indices for _, indices in self.selection)

@@ -126,6 +126,8 @@ def get_attribute(target: Any, name: str) -> Any:
     if isinstance(target, Function):
         if name in ("__call__", "__get__"):
             return getattr(target, name)
+        if name == "__class__":
+            return Function
         if name not in target.attributes:
             raise AttributeError(f"a function has no attribute '{name}'")
         return target.attributes[name]

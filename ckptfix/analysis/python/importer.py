@@ -192,7 +192,8 @@ class Importer:
         source = Deferred(partial(self._source_of, node, frame.module))
         self._require(source)
         if isinstance(node.names, cst.ImportStar):
-            frame.module.stars.setdefault(frame.horizon or 0, []).append(source)
+            written = (node.module and get_full_name_for_node(node.module)) or ""
+            frame.module.stars.setdefault(frame.horizon or 0, []).append((written, source))
             return
         for each in node.names:
             name = each.evaluated_name

@@ -42,6 +42,8 @@ def elements(value: Any) -> Iterable[Any] | Sample:
             value = recover(error, "iter", value)
     if isinstance(value, Tensor):
         return elements(value)
+    if isinstance(value, Opaque) and value.text.count("'*'") > 1:
+        return ()  # Code that walks a tree would otherwise never reach its leaves.
     return Sample(sizes.fresh() if isinstance(value, Uncounted) else value["*"], value)
 
 

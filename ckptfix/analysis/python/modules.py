@@ -63,13 +63,18 @@ def _index(script: Script) -> dict[str, list[int]]:
     return index
 
 
+def _likeness(module: str, name: str) -> int:
+    stem = module.rpartition(".")[2].replace("_", "")
+    return len(stem) * name.lower().replace("_", "").startswith(stem)
+
+
 class Module(Namespace):
     """A source file, or a folder that has no `__init__.py`."""
 
     def __init__(self, importer: Importer, name: str, path: Path, script: Script) -> None:
         self.importer, self.name, self.path, self.script = importer, name, path, script
         self.is_package = path.name == "__init__.py"
-        self.stars: dict[int, list[Any]] = {}  # By statement, the modules that it imports whole.
+        self.stars: dict[int, list[tuple[str, Deferred]]] = {}  # By statement, its star imports.
         self._bound: dict[int, dict[str, Any]] = {}  # By statement, the names that it bound.
         self._settled: dict[str, Any] = {}
         self._searching: set[str] = set()
@@ -114,13 +119,16 @@ class Module(Namespace):
             return ABSENT
         self._searching.add(name)
         try:
-            for number in reversed(_index(self.script).get("*", ())):
+            sources = []
+            for number in _index(self.script).get("*", ()):
                 if number > after and (horizon is None or number < horizon):
                     self._run(number)
-                    for source in reversed(self.stars.get(number, ())):
-                        if (value := source.force().exported(name)) is not ABSENT:
-                            return value
-            return ABSENT
+                    sources += self.stars.get(number, ())
+            sources.reverse()
+            if self.is_package:  # Of its hundreds of files, those named alike are read first.
+                sources.sort(key=lambda each: -_likeness(each[0], name))
+            values = (source.force().exported(name) for _, source in sources)
+            return next((each for each in values if each is not ABSENT), ABSENT)
         finally:
             self._searching.discard(name)
 
@@ -194,11 +202,12 @@ class Module(Namespace):
         """Run the statements that only have side effects, such as filling a registry."""
         if self._registered:
             return False
-        self._registered = True
+        self._registered, ran = True, False
         for number, statement in enumerate(self.script.statements):
-            if re.match(r"@|[\w.]+\(", statement.code):
+            if re.match(r"@|[\w.]+\(", statement.code) and number not in self._bound:
                 self._run(number)
-        return True
+                ran = True
+        return ran
 
     def as_mapping(self) -> Mapping[str, Any]:
         return _Globals(self.defined, lambda: iter(_index(self.script)))

@@ -162,9 +162,36 @@ def index(x: Any, key: Any) -> Tensor:
 
 def assign(x: Tensor, key: Any, value: Any) -> None:
     """`x[key] = value`."""
-    keys = key if isinstance(key, tuple) else (key,)
-    nodes = [x.node, as_tensor(value).node, *(k.node for k in keys if isinstance(k, Tensor))]
-    x.overwrite(make("assign", nodes, x.node.axes, static(keys), guessed=x.node.guessed))
+    keys, written = list(key) if isinstance(key, tuple) else [key], as_tensor(value).node
+    nodes = [x.node, written, *(each.node for each in keys if isinstance(each, Tensor))]
+    arguments, axes, joins = static(keys), list(x.node.axes), list[Join]()
+    gap = next((n for n, each in enumerate(keys) if each is ...), len(keys))
+    keys[gap : gap + 1] = [slice(None)] * (x.rank - len(keys) + (gap < len(keys)))
+    if written.depends and len(keys) == x.rank:
+        theirs = list(written.axes)
+        for at, each in reversed(list(enumerate(keys))):
+            if isinstance(each, Tensor | None):
+                break
+            axis = theirs.pop() if theirs and isinstance(each, slice) else UNIT
+            if static(each) == static(slice(None)):
+                axes[at] = meet(axes[at], axis, joins)
+            else:
+                axes[at] = _overwritten((x.node, axes[at]), (written, axis), each)
+    x.overwrite(make("assign", nodes, axes, arguments, joins=joins, guessed=x.node.guessed))
+
+
+def _overwritten(old: tuple[Node, Axis], new: tuple[Node, Axis], key: Any) -> Axis:
+    """An axis of which `key` now holds other elements: a concatenation, spelt piece by piece."""
+    size, count = old[1].size, new[1].size
+    bounds = [key.start, key.stop, key.step] if isinstance(key, slice) else [key]
+    bounds = [_bound(each) for each in bounds]
+    if not isinstance(size, int) or any(isinstance(each, Symbol) for each in (count, *bounds)):
+        return new_axis(size)
+    places = range(size)[slice(*bounds)] if isinstance(key, slice) else [bounds[0] % size]
+    order = list(range(size))
+    for number, place in enumerate(places):
+        order[place] = size + number % int(count)
+    return new_axis(size, picked=(new_axis(size + count, members=(old, new)), order))
 
 
 def split(x: Any, lengths: Any, axis: int = 0) -> tuple[Tensor, ...]:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import Any
 
 from ckptfix.frameworks.plugins.stubs import always, nothing, skipped_with_options, unchanged
 
 _DECORATORS = """auto_docstring add_start_docstrings add_end_docstrings add_code_sample_docstrings
     add_start_docstrings_to_model_forward replace_return_docstrings deprecate_kwarg
-    can_return_tuple merge_with_config_defaults
+    can_return_tuple
     use_kernel_forward_from_hub use_kernel_func_from_hub use_kernel_func_from_hub_with_fallback
     dynamic_rope_update use_experts_implementation filter_output_hidden_states
-    accepts_precomputed_kwargs compile_compatible_method_lru_cache force_accelerate_hooks
-    select_hidden_states requires""".split()
+    accepts_precomputed_kwargs compile_compatible_method_lru_cache force_accelerate_hooks requires""".split()
 # Masks and caches hold no weights, and say nothing of any weight's job.
 _SKIPPED = """create_causal_mask create_bidirectional_mask create_sliding_window_causal_mask
     create_bidirectional_sliding_window_mask create_chunked_causal_mask requires_backends
@@ -31,11 +31,33 @@ class _Attention(dict[str, Any]):
         return default
 
 
+def _wrapping(forward: Any, wrapper: Any) -> Any:
+    wrapper.__wrapped__ = forward
+    return wrapper
+
+
 def _recorded_layers(model: Any) -> list[Any]:
     listed = (model._can_record_outputs or {}).get("hidden_states", [])
     specs = listed if isinstance(listed, list) else [listed]
     kinds = [getattr(each, "target_class", each) for each in specs]
     return [x for x in model.modules() if type(x) in kinds or type(x).__name__ in kinds]
+
+
+def _with_config_defaults(forward: Any) -> Any:
+    """Options of a call that are left as None come from the config."""
+
+    def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
+        for name, each in list(inspect.signature(forward).parameters.items())[1 + len(args) :]:
+            if each.default is None and kwargs.get(name) is None and name in vars(self.config):
+                kwargs[name] = vars(self.config)[name]
+        return forward(self, *args, **kwargs)
+
+    return _wrapping(forward, wrapper)
+
+
+def _asking_for_hidden_states(forward: Any) -> Any:
+    asking = {"output_hidden_states": True}
+    return _wrapping(forward, lambda *args, **kwargs: forward(*args, **kwargs | asking))
 
 
 def _capturing(forward: Any = None, **options: Any) -> Any:
@@ -60,8 +82,7 @@ def _capturing(forward: Any = None, **options: Any) -> Any:
             outputs["hidden_states"] = tuple(states)
         return outputs
 
-    wrapper.__wrapped__ = forward  # type: ignore[attr-defined]
-    return wrapper
+    return _wrapping(forward, wrapper)
 
 
 REPLACED: dict[str, Any] = {
@@ -69,8 +90,10 @@ REPLACED: dict[str, Any] = {
     **dict.fromkeys(_SKIPPED, nothing),
     **dict.fromkeys(_EAGER, always("eager")),
     "auto_class_update": lambda cls, **_: cls,
+    "select_hidden_states": always(_asking_for_hidden_states),
     "capture_outputs": _capturing,
     "check_model_inputs": _capturing,
+    "merge_with_config_defaults": _with_config_defaults,
     "use_kernelized_func": skipped_with_options,
     "ALL_ATTENTION_FUNCTIONS": _Attention(),
     "PreTrainedModel._autoset_attn_implementation": classmethod(lambda _, config, **__: config),
