@@ -147,7 +147,7 @@ class Plan:
         """Rewrite a checkpoint. The options are the fields of `ckptfix.fix.Options`."""
         from ckptfix.fix import Options, apply
 
-        return apply(self, fspath(src), fspath(src if dst is None else dst), Options(**options))
+        return apply(self, src, dst, Options(**options))
 
     def convert(self, state_dict: Mapping[str, Any]) -> dict[str, Any]:
         """The new model's state dict, from the old one's tensors in memory."""

@@ -1,0 +1,52 @@
+"""`ckptfix fix OLD NEW SRC DST`: the main job."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from itertools import chain
+
+from ckptfix.cli import options
+from ckptfix.cli.output import Output
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_models(parser)
+    parser.add_argument("src", metavar="SRC", help="the checkpoint: a file, a folder or hf://...")
+    parser.add_argument("dst", metavar="DST", nargs="?", help="where to write the new one")
+    options.add_answers(parser)
+    options.add_reading(parser)
+    options.add_finding(parser)
+    options.add_writing(parser)
+
+
+def run(arguments: Namespace, output: Output) -> int:
+    from ckptfix import api, fix
+    from ckptfix.batch import Outcome
+    from ckptfix.cli import questions, report_view
+    from ckptfix.cli.plan_view import PlanView
+    from ckptfix.cli.progress import progress_bar
+
+    src, dst = arguments.src, arguments.dst
+    writing = options.writing(arguments, dst)
+    fix.check_paths(src, dst, writing)
+    comparisons = api.compare(arguments.old, arguments.new, options.context(arguments, src))
+    comparison = api.the_root(comparisons, arguments.old)
+    plan = questions.settle(comparison.plan, options.answers(arguments), output)
+    view = PlanView(plan, comparison.locate)
+    file = options.file_of(arguments.new)
+    if plan.questions:
+        output.result(
+            text=view.text(),
+            data=lambda: {"plan": view.data(), "checkpoint": None},
+            findings=view.findings(file, "warning"),
+        )
+        raise questions.unanswered(src, len(plan.questions))
+    with progress_bar(dst or src) as progress:
+        outcome = Outcome(src, dst or src, fix.apply(plan, src, dst, writing, progress))
+    dry_run = writing.dry_run
+    output.result(
+        text=chain(view.text(), report_view.text(outcome, dry_run)),
+        data=lambda: {"plan": view.data(), "checkpoint": report_view.data(outcome, dry_run)},
+        findings=chain(view.findings(file, "info"), report_view.findings(outcome, dry_run)),
+    )
+    return 0
