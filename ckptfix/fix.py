@@ -88,8 +88,8 @@ def apply(
     """Rewrite `src` as `dst`, which appears whole or not at all."""
     from ckptfix.rewriting.changes import Changes
     from ckptfix.rewriting.conversion import convert_to, target_format
-    from ckptfix.rewriting.copying import Meter, write_members
-    from ckptfix.rewriting.output import staged
+    from ckptfix.rewriting.copying import Meter, estimated_size, write_members
+    from ckptfix.rewriting.output import check_room, staged
     from ckptfix.rewriting.rewrite import Outcome, rewrite
 
     plan.require_complete()
@@ -111,11 +111,12 @@ def apply(
             outcome = rewrite(checkpoint, changes, options)
         checkpoint.stamp = stamp
 
-        size = sum(tensor.size for tensor in {t for _, t in all_tensors(checkpoint.root)})
         members = checkpoint.members(sources.status_for(path, checkpoint), outcome.touched)
+        size = estimated_size(checkpoint, sources)
         if not options.dry_run and not (up_to_date and options.in_place):
             meter = Meter(size, progress)
             with staged(target, replace=options.force or options.in_place) as staging:
+                check_room(staging.parent, size - sources.size())  # The rest may share blocks.
                 write_members(staging, members, meter, options.jobs)
                 sources.check_unchanged()
             meter.finish()
@@ -148,5 +149,8 @@ def _at(where: str) -> Iterator[None]:
         raise Refusal(where, error.cause, error.remedy) from error
     except RecursionError as error:
         raise Refusal(where, "it is nested too deeply", "save the weights on their own") from error
+    except MemoryError as error:
+        cause = "a part of it does not fit in memory"
+        raise Refusal(where, cause, "check that it is sound, or free some memory") from error
     finally:
         forget_blocks()

@@ -81,6 +81,9 @@ class Sources(ExitStack):
         self.files.append(file)
         return file.whole()
 
+    def size(self) -> int:
+        return sum(file.status.st_size for file in self.files)
+
     def status_for(self, path: Path, output: Checkpoint) -> os.stat_result:
         """Whose permissions the output takes: a file made of many takes the narrowest."""
         if not output.is_file:

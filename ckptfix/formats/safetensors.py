@@ -9,8 +9,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from ckptfix.formats.checkpoint import STAMP, FileCheckpoint, Unsupported, spell_dtype
-from ckptfix.formats.pieces import PAGE, WORTH_SHARING, Checksum, Piece, Span, damaged
+from ckptfix.formats.checkpoint import MAX_INDEX, STAMP, FileCheckpoint, Unsupported, spell_dtype
+from ckptfix.formats.pieces import PAGE, WORTH_SHARING, Checksum, Piece, Span, buffers, damaged
 from ckptfix.formats.tensor import WIDTHS, Tensor, checked_shape, stored
 
 _MAX_HEADER = 100_000_000  # The format's own limit.
@@ -76,7 +76,8 @@ class Safetensors(FileCheckpoint):
         for key in order:
             starts[key], position = position, position + tensors[key].size
         header: dict[str, Any] = {"__metadata__": self._metadata()}
-        for key, tensor in tensors.items():
+        for key in order:  # MindSpore's reader wants the header in the order of the data.
+            tensor = tensors[key]
             header[key] = {
                 "dtype": spell_dtype(_SPELLINGS, tensor, self.format),
                 "shape": tensor.shape,
@@ -105,7 +106,12 @@ class Safetensors(FileCheckpoint):
 def _crc(tensors: dict[str, Tensor]) -> str:
     checksum = Checksum()
     for key in sorted(tensors):
-        checksum.add(chain([key.encode()], tensors[key].pieces()))
+        tensor = tensors[key]
+        pieces = tensor.pieces()
+        if tensor.shape == () and "int" in tensor.dtype:
+            # MindSpore sums `bytes(array)`, and for an integer scalar those are so many zeros.
+            pieces = [bytes(min(int.from_bytes(b"".join(buffers(pieces)), "little"), MAX_INDEX))]
+        checksum.add(chain([key.encode()], pieces))
     return str(checksum.value)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ckptfix.formats.checkpoint import Checkpoint, FileCheckpoint, Unsupported
 from ckptfix.formats.detection import EXTENSIONS, format_class
-from ckptfix.formats.tensor import Tensor
+from ckptfix.formats.tensor import Tensor, in_memory
 from ckptfix.rewriting.changes import Changes
 from ckptfix.rewriting.copies import Copy, find_copies
 from ckptfix.rewriting.evaluation import same_bytes
@@ -50,6 +50,8 @@ def convert_to(
     )
     plain = {id(tensor): replace(tensor, record=None, label=None) for tensor in made.values()}
     root = {key: plain[id(tensor)] for key, tensor in made.items() if key not in left_out}
+    for dtype in {tensor.dtype for tensor in root.values()}:  # So that a dry run refuses too.
+        list(format_class(name)({"": Tensor(dtype, (0,), 0, in_memory(b""))}).encode())
     flavour = {"mindspore": "ms", "paddle": "pd"}.get(changes.plan.new.framework, "pt")
     outcome = Outcome(len(root), [copy.name])
     if behind := _left_behind(nodes, copy):
@@ -69,7 +71,7 @@ def _the_one(copies: list[Copy], changes: Changes) -> Copy:
             same_bytes(tensor, other.tensors[key]) for key, tensor in first.tensors.items()
         ):
             raise Unsupported(
-                f"it holds the model more than once, as {listed(c.name for c in (first, *others))}, "
+                f"it holds the model more than once, as {listed(copy.name for copy in copies)}, "
                 "and a conversion takes one",
                 f"choose it, for example --key {first.name or other.name}",
             )

@@ -9,9 +9,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
-from ckptfix.formats.checkpoint import Member
+from ckptfix.formats.checkpoint import Checkpoint, Member
+from ckptfix.formats.detection import Sources
 from ckptfix.formats.pieces import PAGE, Piece, Span, buffers
 from ckptfix.rewriting.output import take_permissions
+from ckptfix.rewriting.tree import all_tensors
 
 Progress = Callable[[int, int], None]
 
@@ -39,6 +41,13 @@ class Meter:
     def finish(self) -> None:
         if self._progress:
             self._progress(self.total, self.total)
+
+
+def estimated_size(checkpoint: Checkpoint, sources: Sources) -> int:
+    """The bytes of its tensors. Untouched views can add up to more than their storage."""
+    tensors = {tensor for _, tensor in all_tensors(checkpoint.root)}
+    untouched = sum(tensor.size for tensor in tensors if tensor.record is not None)
+    return min(untouched, sources.size()) + sum(t.size for t in tensors if t.record is None)
 
 
 def write_members(root: Path, members: Mapping[str, Member], meter: Meter, jobs: int) -> None:

@@ -90,8 +90,8 @@ def _built(tensor: Tensor, like: Any) -> Any:
         return library.to_tensor(array, place=like.place)  # It reads uint16 as bfloat16.
     if name == "numpy":
         return array
-    if is_bfloat:
-        built = library.Tensor((array.astype(np.uint32) << 16).view(np.float32), library.bfloat16)
-    else:
-        built = library.Tensor(array)
-    return library.Parameter(built) if isinstance(like, library.Parameter) else built
+    values = (array.astype(np.uint32) << 16).view(np.float32) if is_bfloat else array
+    arguments = (values, library.bfloat16) if is_bfloat else (values,)
+    if isinstance(like, library.Parameter):  # It copies a tensor that has any other reference.
+        return library.Parameter(library.Tensor(*arguments))
+    return library.Tensor(*arguments)

@@ -41,6 +41,14 @@ def staged(dst: Path, replace: bool) -> Iterator[Path]:
         raise BadInput(str(dst), f"cannot write it: {error.strerror}", remedy) from error
 
 
+def check_room(folder: Path, size: int) -> None:
+    usage = shutil.disk_usage(folder)
+    if usage.total and size > usage.free:  # Some file systems report nothing.
+        raise OSError(
+            errno.ENOSPC, f"it needs at least {size:,} bytes, and {usage.free:,} are free"
+        )
+
+
 @contextmanager
 def _claimed(folder: Path) -> Iterator[bool]:
     """Lock a folder for as long as this process lives, and say whether that worked."""
