@@ -26,7 +26,8 @@ nn.LayerNorm(6, elementwise_affine=False) <- x; nn.SpectralNorm([2, 4, 6], dim=1
 nn.HSigmoidLoss(6, 5) <- r(2, 6), ids(2, 1)
 nn.AdaptiveLogSoftmaxWithLoss(16, 9, [3, 6], head_bias=True) <- r(2, 16), ids(2)
 nn.LSTM(6, 3) <- x; nn.LSTM(6, 3, 2, 'bidirect', True) <- x; nn.LSTM(6, 3, proj_size=2) <- x
-nn.GRU(6, 3, 2) <- x; nn.GRU(6, 3, bias_ih_attr=False) <- x; nn.SimpleRNN(6, 3, activation='relu') <- x
+nn.GRU(6, 3, 2) <- x; nn.GRU(6, 3, bias_ih_attr=False) <- x
+nn.SimpleRNN(6, 3, activation='relu') <- x
 nn.LSTMCell(6, 3) <- r(2, 6); nn.GRUCell(6, 3) <- r(2, 6); nn.SimpleRNNCell(6, 3) <- r(2, 6)
 nn.RNN(nn.GRUCell(6, 3), True) <- x; nn.BiRNN(nn.LSTMCell(6, 3), nn.LSTMCell(6, 3)) <- x
 nn.MultiHeadAttention(6, 2) <- x
@@ -35,10 +36,12 @@ nn.TransformerEncoderLayer(6, 2, 5, normalize_before=True, bias_attr=[False, Non
 nn.TransformerDecoderLayer(6, 2, 5, activation='gelu', bias_attr=[None, False, None]) <- x, x
 nn.TransformerEncoder(nn.TransformerEncoderLayer(6, 2, 5), 2, nn.LayerNorm(6)) <- x
 nn.TransformerDecoder(nn.TransformerDecoderLayer(6, 2, 5), 2) <- x, x
-nn.Transformer(6, 2, 2, 1, 5) <- x, x; nn.Transformer(6, 2, 1, 1, 5, bias_attr=[False, None]) <- x, x
+nn.Transformer(6, 2, 2, 1, 5) <- x, x
+nn.Transformer(6, 2, 1, 1, 5, bias_attr=[False, None]) <- x, x
 nn.utils.weight_norm(nn.Linear(6, 3)) <- x; nn.utils.weight_norm(nn.Conv1D(4, 6, 3), dim=None) <- x
 nn.utils.weight_norm(nn.Conv1D(4, 6, 3), dim=-1) <- x; nn.utils.spectral_norm(nn.Linear(6, 3)) <- x
-nn.utils.weight_norm(nn.Conv1D(4, 6, 3), dim=-2) <- x; nn.utils.spectral_norm(nn.Conv1D(4, 6, 3)) <- x
+nn.utils.weight_norm(nn.Conv1D(4, 6, 3), dim=-2) <- x
+nn.utils.spectral_norm(nn.Conv1D(4, 6, 3)) <- x
 nn.utils.remove_weight_norm(nn.utils.weight_norm(nn.Linear(6, 3))) <- x
 copy.deepcopy(nn.utils.weight_norm(nn.Conv1D(4, 6, 3), dim=2)) <- x
 """
@@ -75,11 +78,13 @@ RULES = [
 ]
 
 CALLS = """
-nn.MaxPool2D(3, 1, 1)(image); nn.MaxPool2D(2)(image); nn.AvgPool1D(3, 1, 'same')(x); nn.GELU(True)(x)
+nn.MaxPool2D(3, 1, 1)(image); nn.MaxPool2D(2)(image); nn.AvgPool1D(3, 1, 'same')(x)
+nn.GELU(True)(x)
 nn.AdaptiveAvgPool2D(1)(image); nn.AdaptiveAvgPool2D(2, 'NHWC')(image); nn.AdaptiveMaxPool1D(2)(x)
 nn.MaxPool2D(3, 1, data_format='NHWC')(image); nn.Flatten()(image); nn.Flatten(start_axis=2)(image)
 nn.Pad2D([1, 0, 2, 3])(image); nn.Pad1D(1, 'reflect')(x); nn.ZeroPad2D(1)(image); nn.Softmax(1)(x)
-nn.Upsample(scale_factor=2)(image); nn.UpsamplingBilinear2D([3, 4])(image); nn.Unflatten(2, [2, 3])(x)
+nn.Upsample(scale_factor=2)(image); nn.UpsamplingBilinear2D([3, 4])(image)
+nn.Unflatten(2, [2, 3])(x)
 nn.Unfold(2, strides=2)(image); nn.PixelShuffle(2)(image); nn.Maxout(2)(image); nn.GLU()(x)
 nn.Dropout(0.1)(x); nn.Swish()(x); nn.Silu()(x); nn.LeakyReLU(0.1)(x); nn.Hardtanh(0, 6)(x)
 F.linear(x, r(6, 3), r(3)); F.conv2d(image, r(5, 4, 3, 3), padding=1); F.softmax(x, axis=1)
@@ -93,12 +98,15 @@ paddle.transpose(x, perm=[1, 0, 2]); x.flatten(1); paddle.flatten(x, start_axis=
 x.unsqueeze([0, 2]); x.unsqueeze(axis=-1); x[:1].squeeze([0]); x[:1].expand([3, -1, -1]); x.T
 x.tile([2, 1, 1]); paddle.concat(x=[x, x], axis=1); paddle.stack([x, x], 1); paddle.split(x, 2, 2)
 x.split([1, -1], axis=1); x.chunk(3, axis=-1); paddle.unstack(x, 1); x.unbind(); x.flip([1])
-paddle.slice(x, [1, 2], [0, 1], [2, 99]); paddle.gather(x, ids(3), axis=1); x.index_select(ids(3), 2)
-paddle.take_along_axis(x, ids(2, 3, 6), 1); paddle.roll(x, 1, axis=2); x.repeat_interleave(2, axis=1)
+paddle.slice(x, [1, 2], [0, 1], [2, 99]); paddle.gather(x, ids(3), axis=1)
+x.index_select(ids(3), 2)
+paddle.take_along_axis(x, ids(2, 3, 6), 1); paddle.roll(x, 1, axis=2)
+x.repeat_interleave(2, axis=1)
 paddle.matmul(x, x, transpose_y=True); x.matmul(x, True); paddle.einsum('bij,bkj->bik', x, x)
 x.sum(1, 'float32', True); x.sum(axis=[1, 2]); x.mean(1, keepdim=True); x.max(1); paddle.min(x)
 x.var(1, unbiased=False); x.std(axis=-1, keepdim=True); paddle.norm(x, 2, 1); x.topk(2); x.sort()
-x.argmax(axis=1); x.cumsum(); x.cumsum(1); x.clip(min=0); paddle.scale(x, 2, 1); paddle.add(x=x, y=x)
+x.argmax(axis=1); x.cumsum(); x.cumsum(1); x.clip(min=0); paddle.scale(x, 2, 1)
+paddle.add(x=x, y=x)
 paddle.where(x > 0, x, x); paddle.add_n([x, x]); x.astype('int64'); paddle.cast(x, paddle.float64)
 paddle.zeros([2, 3], 'float32'); paddle.ones(shape=[2]); paddle.randn([2, 3]); paddle.full([2], 1)
 paddle.arange(1, 7, 2, 'int64'); paddle.linspace(0, 1, 3); paddle.eye(2); paddle.to_tensor([[1, 2]])

@@ -8,13 +8,8 @@ from ckptfix.dataflow import ops
 from ckptfix.dataflow.tensor import Tensor, static
 from ckptfix.frameworks.mindspore.cell import Cell
 from ckptfix.frameworks.mindspore.parameter import learned
-
-
-def padding_of(pad_mode: Any, padding: Any) -> Any:
-    """The one setting that `ops` takes for MindSpore's two."""
-    if not isinstance(pad_mode, str):
-        return pad_mode
-    return padding if pad_mode.lower() == "pad" else pad_mode.lower()
+from ckptfix.frameworks.mindspore.primitives import PRIMITIVES
+from ckptfix.frameworks.mindspore.settings import padding_of
 
 
 class _Conv(Cell):
@@ -53,6 +48,13 @@ class _Conv(Cell):
             shape = (out_channels, in_channels // group, *self.kernel_size)
         self.weight = learned("weight", *shape)
         self.bias = learned("bias", out_channels) if has_bias else None
+        # Subclasses call the primitives that the real layer is made of.
+        steps = {"stride": self.stride, "dilation": self.dilation, "group": group}
+        name = "conv3d" if self._dimensions == 3 else "conv2d"
+        kind = PRIMITIVES["Conv2DTranspose" if self._transposed else "Conv2D"]
+        convolve = kind(pad_mode=pad_mode, pad=self.padding, data_format=data_format, **steps)
+        setattr(self, f"{name}_transpose" if self._transposed else name, convolve)
+        self.bias_add = PRIMITIVES["BiasAdd"](data_format)
 
     @property
     def _channels_last(self) -> bool:

@@ -21,8 +21,8 @@ from ckptfix.frameworks.common.tables import (
     operations,
     spread,
 )
-from ckptfix.frameworks.mindspore.convolutions import padding_of
 from ckptfix.frameworks.mindspore.parameter import set_data
+from ckptfix.frameworks.mindspore.settings import pad_pairs, padding_of
 from ckptfix.frameworks.torch.dtypes import DTYPES
 from ckptfix.frameworks.torch.tensors import FUNCTIONS, METHODS, cast
 
@@ -129,7 +129,11 @@ def one_hot(
     return found if dim == -1 else ops.move_axis(found, -1, dim)
 
 
-def pad(input: Any, padding: Any, mode: Any = "constant", value: Any = None) -> Tensor:
+def pad(
+    input: Any, padding: Any = None, mode: Any = "constant", value: Any = None, paddings: Any = None
+) -> Tensor:
+    if padding is None or isinstance(padding[0], tuple | list):  # As MindSpore 1 spells it.
+        return pad_pairs(input, paddings if padding is None else padding)
     return functional.pad(input, padding, mode, value)
 
 
@@ -217,6 +221,13 @@ MINT_FUNCTIONAL: dict[str, Function] = FUNCTIONAL | ACTIVATIONS
 OPS: dict[str, Function] = {
     **respelt(MINT | MINT_FUNCTIONAL | operations(defined_in(globals()) | _RESPELT), _KEYWORDS),
     "dropout": operation("dropout", functional.dropout),
+    # Scripts read the signatures of these two to tell MindSpore's versions apart.
+    "split": lambda tensor, split_size_or_sections, axis=0: MINT["split"](
+        tensor, split_size_or_sections, axis
+    ),
+    "interpolate": lambda input, size=None, *args, **kwargs: FUNCTIONAL["interpolate"](
+        input, size, *args, **kwargs
+    ),
     "cast": cast,
     "shape": lambda input_x: as_tensor(input_x).shape,
     "rank": lambda input_x: as_tensor(input_x).ndim,

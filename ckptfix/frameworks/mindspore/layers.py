@@ -13,6 +13,7 @@ from ckptfix.frameworks.mindspore.cell import Cell
 from ckptfix.frameworks.mindspore.convolutions import Conv2d
 from ckptfix.frameworks.mindspore.norms import BatchNorm1d, BatchNorm2d
 from ckptfix.frameworks.mindspore.parameter import learned
+from ckptfix.frameworks.mindspore.primitives import PRIMITIVES
 from ckptfix.frameworks.mindspore.weightless import NN_WEIGHTLESS
 
 
@@ -50,6 +51,7 @@ class Dense(Cell):
         self.bias = learned("bias", out_channels) if has_bias else None
         self.activation = get_activation(activation)
         self.activation_flag = activation is not None
+        self.matmul, self.bias_add = PRIMITIVES["MatMul"](False, True), PRIMITIVES["BiasAdd"]()
 
     def construct(self, x: Any) -> Any:
         x = ops.linear(x, self.weight, self.bias)

@@ -6,15 +6,9 @@ from typing import Any
 
 from ckptfix.dataflow import ops
 from ckptfix.dataflow.tensor import Tensor, as_tensor, static
-from ckptfix.dataflow.unknown import Unknown
 from ckptfix.frameworks.mindspore.cell import Cell
 from ckptfix.frameworks.mindspore.parameter import learned, parameter
-
-
-def layer_norm(x: Any, gamma: Any, beta: Any, begin_norm_axis: int, epsilon: Any) -> Tensor:
-    x = as_tensor(x)
-    over = range(x.position(begin_norm_axis), x.rank)
-    return ops.affine(ops.normalize("layer_norm", x, over, epsilon), gamma, beta)
+from ckptfix.frameworks.mindspore.primitives import PRIMITIVES
 
 
 class _WithStatistics(Cell):
@@ -107,12 +101,10 @@ class LayerNorm(Cell):
         self.begin_norm_axis, self.begin_params_axis = begin_norm_axis, begin_params_axis
         self.gamma = parameter(ops.random(normalized_shape), "gamma")
         self.beta = parameter(ops.random(normalized_shape), "beta")
+        self.layer_norm = PRIMITIVES["LayerNorm"](begin_norm_axis, begin_params_axis, epsilon)
 
-    def construct(self, input_x: Any) -> Tensor:
-        x, first = as_tensor(input_x), self.begin_params_axis
-        if not isinstance(first, Unknown) and first >= 0:
-            x.require_rank(first + self.gamma.rank)
-        return layer_norm(x, self.gamma, self.beta, self.begin_norm_axis, self.epsilon)
+    def construct(self, input_x: Any) -> Any:
+        return self.layer_norm(input_x, self.gamma, self.beta)[0]
 
 
 class GroupNorm(Cell):

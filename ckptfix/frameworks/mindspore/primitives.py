@@ -12,9 +12,8 @@ from ckptfix.frameworks.common import functional, reductions
 from ckptfix.frameworks.common.spelling import matmul_transposed
 from ckptfix.frameworks.common.tables import Function, bind, operation, repeated
 from ckptfix.frameworks.common.weightless import Row
-from ckptfix.frameworks.mindspore.convolutions import padding_of
 from ckptfix.frameworks.mindspore.functions import OPS
-from ckptfix.frameworks.mindspore.norms import layer_norm
+from ckptfix.frameworks.mindspore.settings import pad_pairs, padding_of
 
 
 class Primitive:
@@ -37,16 +36,6 @@ def _primitive(name: str, function: Function, settings: Mapping[str, Any]) -> ty
     return type(name, (Primitive,), {"__init__": __init__, "__call__": __call__})
 
 
-def pad_pairs(x: Any, paddings: Any, mode: Any = "constant") -> Tensor:
-    """Pad by a (before, after) pair for each axis, the first axis first."""
-    pairs = paddings.tolist() if isinstance(paddings, Tensor) else paddings
-    as_tensor(x).require_rank(len(pairs))
-    widths = [width for pair in reversed(pairs) for width in pair]
-    while len(widths) > 2 and static(widths[-2:]) == (0, 0):
-        del widths[-2:]
-    return functional.pad(x, widths, str(mode).lower())
-
-
 def _spatial(setting: Any, count: int) -> tuple[Any, ...]:
     """Settings of windows may cover the batch and the channels too."""
     return repeated(setting, count)[-count:]
@@ -56,7 +45,7 @@ def _conv(x: Any, weight: Any, *sizes: Any, transposed: bool = False, **given: A
     count = as_tensor(weight).rank - 2
     stride, dilation = (_spatial(given[name], count) for name in ("stride", "dilation"))
     padding = padding_of(given["pad_mode"], given["pad"])
-    if given["data_format"] == "NHWC":
+    if static(given["data_format"]) == "NHWC":
         return ops.opaque("conv", x, weight, stride, padding)
     return ops.conv(x, weight, None, stride, padding, dilation, given["group"], transposed)
 
@@ -81,7 +70,11 @@ def _batch_norm(x: Any, scale: Any, shift: Any, *moments: Any, **given: Any) -> 
 
 
 def _layer_norm(x: Any, gamma: Any, beta: Any, **given: Any) -> Any:
-    result = layer_norm(x, gamma, beta, given["begin_norm_axis"], given["epsilon"])
+    x = as_tensor(x)
+    if isinstance(first := given["begin_params_axis"], int) and first >= 0:
+        x.require_rank(first + as_tensor(gamma).rank)
+    over = range(x.position(given["begin_norm_axis"]), x.rank)
+    result = ops.affine(ops.normalize("layer_norm", x, over, given["epsilon"]), gamma, beta)
     return _with_statistics(result, 3)
 
 
@@ -190,6 +183,7 @@ _ROWS: dict[str, Row] = {
     "AvgPool3D": _pool("avg_pool", 3),
     "AdaptiveAvgPool2D": (OPS["adaptive_avg_pool2d"], {"output_size": None}),
     "ResizeNearestNeighbor": (OPS["interpolate"], {"size": None}),
+    "ResizeBilinear": (partial(OPS["interpolate"], mode="bilinear"), {"size": None}),
     "ResizeBilinearV2": (partial(OPS["interpolate"], mode="bilinear"), {}),
     "DepthToSpace": (_depth_to_space, {"block_size": None}),
     "SpaceToDepth": (_space_to_depth, {"block_size": None}),

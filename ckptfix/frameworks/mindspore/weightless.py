@@ -7,14 +7,12 @@ from typing import Any
 
 from ckptfix.dataflow import ops
 from ckptfix.dataflow.tensor import Tensor, as_tensor
-from ckptfix.frameworks.common import functional
 from ckptfix.frameworks.common.spelling import matmul_transposed
 from ckptfix.frameworks.common.tables import operation, spread
 from ckptfix.frameworks.common.weightless import WEIGHTLESS, Row, weightless_layers
 from ckptfix.frameworks.mindspore.cell import Cell
-from ckptfix.frameworks.mindspore.convolutions import padding_of
 from ckptfix.frameworks.mindspore.functions import OPS
-from ckptfix.frameworks.mindspore.primitives import pad_pairs
+from ckptfix.frameworks.mindspore.settings import pad_pairs, padding_of
 
 
 def _pool(op: str, count: int) -> Row:
@@ -47,6 +45,17 @@ def _opaque(name: str) -> Row:
     return partial(ops.opaque, name), {}
 
 
+class Dropout(Cell):
+    """Scripts read its signature to tell MindSpore's versions apart."""
+
+    def __init__(self, keep_prob: Any = 0.5, p: Any = None, dtype: Any = None) -> None:
+        super().__init__()
+        self.keep_prob, self.p = keep_prob, p
+
+    def construct(self, x: Any) -> Any:
+        return ops.identity(x)
+
+
 _LOSSES = spread(
     {
         "CrossEntropyLoss SoftmaxCrossEntropyWithLogits": "cross_entropy",
@@ -66,6 +75,7 @@ _OPAQUE = """CosineEmbeddingLoss CTCLoss DiceLoss FocalLoss GaussianNLLLoss Hing
     L1Regularizer LBeta LGamma LRN MSSSIM MatDet MatInverse MatrixDiag MatrixDiagPart MatrixSetDiag
     Moments Norm PSNR Range ReduceLogSumExp SSIM SparseTensorDenseMatmul SparseToDense"""
 
+_AS_IN_MINT = "AvgPool1d AvgPool2d AvgPool3d MaxPool2d Dropout Dropout2d LogSoftmax"
 _MINT_ROWS: dict[str, Row] = {
     **WEIGHTLESS,
     **{name: (partial(OPS[loss], reduction="none"), {}) for name, loss in _LOSSES.items()},
@@ -74,18 +84,7 @@ _MINT_ROWS: dict[str, Row] = {
 _ROWS: dict[str, Row] = {
     **_MINT_ROWS,
     **{f"{op.title()}Pool{n}d": _pool(f"{op}_pool", n) for op in ("max", "avg") for n in (1, 2, 3)},
-    **{
-        f"{name}Ext": WEIGHTLESS[name]
-        for name in [
-            "AvgPool1d",
-            "AvgPool2d",
-            "AvgPool3d",
-            "MaxPool2d",
-            "Dropout",
-            "Dropout2d",
-            "LogSoftmax",
-        ]
-    },
+    **{f"{name}Ext": WEIGHTLESS[name] for name in _AS_IN_MINT.split()},
     **{name: (OPS[name.lower()], {"axis": -1}) for name in ("Softmax", "Softmin", "GLU")},
     **{name: (OPS[name.lower()], {}) for name in ("Tril", "Triu")},
     "LogSoftmax": (OPS["log_softmax"], {"axis": -1}),
@@ -97,7 +96,6 @@ _ROWS: dict[str, Row] = {
     "HShrink": WEIGHTLESS["Hardshrink"],
     "SoftShrink": WEIGHTLESS["Softshrink"],
     "SeLU": WEIGHTLESS["SELU"],
-    "Dropout": (functional.dropout, {"keep_prob": 0.5, "p": None}),
     "Pad": (operation("pad", pad_pairs), {"paddings": None, "mode": "CONSTANT"}),
     "Unflatten": (
         lambda x, axis, unflattened_size: ops.unflatten(x, axis, unflattened_size),
@@ -119,3 +117,4 @@ MINT_WEIGHTLESS = weightless_layers(_MINT_ROWS, Cell, "construct")
 NN_WEIGHTLESS = MINT_WEIGHTLESS | weightless_layers(
     {name: row for name, row in _ROWS.items() if row is not _MINT_ROWS.get(name)}, Cell, "construct"
 )
+NN_WEIGHTLESS["Dropout"] = Dropout

@@ -167,7 +167,7 @@ _RESPELT: dict[str, Function] = spread(
 )
 _SHARED: dict[str, Function] = operations(defined_in(globals()) | _RESPELT)
 _SHARED |= {f"{name}_": in_place(function) for name, function in _SHARED.items()}
-_SHARED |= spread({"cast astype": _cast, "where": POINTWISE["where"]})
+_SHARED |= {"cast": _cast, "astype": _cast, "where": POINTWISE["where"]}
 
 
 FUNCTIONS: dict[str, Function] = {
