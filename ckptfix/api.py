@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from ckptfix import ast_extract, mapper
 from ckptfix.config import read_config
+from ckptfix.digest import digest
 from ckptfix.errors import Position, Refusal
 from ckptfix.model import Evidence, Model
-from ckptfix.plan import Answers, PathName, Plan
+from ckptfix.plan import Answers, PathName, Plan, Question, Side
 
 if TYPE_CHECKING:
     from ckptfix.fix import Report
@@ -38,7 +39,7 @@ def diff(
     """
     context = gather(checkpoint, config, _several(paths), partial, key)
     answers = Answers(tuple((map or {}).items()), _several(drop), _several(fresh))
-    return the_root(compare(old, new, context), fspath(old)).plan(answers)
+    return the_root(compare(old, new, context), fspath(old)).plan_to_apply(answers)
 
 
 def fix(
@@ -77,12 +78,31 @@ class Comparison:
     evidence: Evidence
 
     def plan(self, answers: Answers) -> Plan:
+        """The plan for reading. Without a checkpoint, it lacks keys that the code hides."""
         return mapper.align(self.old, self.new, answers, self.evidence)
+
+    def plan_to_apply(self, answers: Answers) -> Plan:
+        """The plan for saving or applying, which must know every key."""
+        plan = self.plan(answers)
+        if plan.old.shapes == plan.new.shapes and plan.changed:
+            plan = replace(plan, old=replace(plan.old, digest=digest(self.old)))
+        if not self.evidence.states and (hidden := _first_hidden(self.old, plan.old)):
+            plan = replace(plan, questions=(*plan.questions, hidden))
+        return plan
 
     def locate(self, path: str) -> Position | None:
         """The code that builds a module or tensor of the new model."""
         found = self.new.modules.get(path) or self.new.tensors.get(path)
         return found.where() if found and found.where else None
+
+
+def _first_hidden(model: Model, side: Side) -> Question | None:
+    hidden = [(key, each.where) for key, each in model.tensors.items() if key not in side.shapes]
+    hidden += [(gap.path, gap.where) for gap in model.gaps if gap.identity is not None]
+    for path, where in hidden:
+        message = f"the code does not show the keys and shapes of {path}; give a --checkpoint"
+        return Question(message, where() if where else None, old_keys=(path,))
+    return None
 
 
 def gather(

@@ -33,11 +33,11 @@ def run(arguments: Namespace, output: Output) -> int:
     comparisons = api.compare(arguments.old, arguments.new, context)
     if saved or answers != Answers():  # Both are about the keys of one model.
         comparisons = [api.the_root(comparisons, arguments.old)]
-    # Only a plan that is saved is worth interrupting the user for.
-    views = [
-        PlanView(questions.settle(c.plan, answers, output) if saved else c.plan(answers), c.locate)
-        for c in comparisons
-    ]
+    if saved:  # Only a plan that is kept is worth interrupting the user for.
+        plans = [questions.settle(comparisons[0].plan_to_apply, answers, output)]
+    else:
+        plans = [each.plan(answers) for each in comparisons]
+    views = [PlanView(plan, each.locate) for plan, each in zip(plans, comparisons)]
     still_open = sum(len(view.plan.questions) for view in views)
     if saved and not still_open:
         views[0].plan.save(saved)

@@ -31,7 +31,7 @@ def run(arguments: Namespace, output: Output) -> int:
     fix.check_paths(src, dst, writing)
     comparisons = api.compare(arguments.old, arguments.new, options.context(arguments, src))
     comparison = api.the_root(comparisons, arguments.old)
-    plan = questions.settle(comparison.plan, options.answers(arguments), output)
+    plan = questions.settle(comparison.plan_to_apply, options.answers(arguments), output)
     view = PlanView(plan, comparison.locate)
     file = options.file_of(arguments.new)
     if plan.questions:

@@ -6,9 +6,10 @@ import hashlib
 import json
 import os
 import re
+from collections.abc import Mapping
 from typing import Any
 
-from ckptfix.errors import BadInput, Position
+from ckptfix.errors import BadInput, Position, Refusal
 from ckptfix.plan import Note, Plan, Rule, Side
 from ckptfix.plans import recipe_json
 from ckptfix.plans.soundness import faults
@@ -39,7 +40,13 @@ def identity(plan: Plan) -> str:
 
 
 def save(plan: Plan, path: str) -> None:
-    content = _layout(encode(plan)) + "\n"
+    data = encode(plan)
+    try:
+        decode(data)
+    except ValueError as error:
+        remedy = "make the plan with a --checkpoint, which shows every key and shape"
+        raise Refusal(path, f"the plan could not be applied later: {error}", remedy) from None
+    content = _layout(data) + "\n"
     target = os.path.realpath(path)
     scratch = f"{target}.{os.getpid()}.tmp"
     try:
@@ -112,16 +119,19 @@ def encode_rule(rule: Rule) -> dict[str, Any]:
 
 
 def _encode_side(side: Side) -> dict[str, Any]:
+    def saved(table: Mapping[str, str]) -> dict[str, str]:
+        return {key: value for key, value in table.items() if key in side.shapes}
+
     return {
         "name": side.name,
         "framework": side.framework,
         "shapes": {key: list(shape) for key, shape in side.shapes.items()},
         **_present(
-            ties=dict(side.ties),
+            ties=saved(side.ties),
             parameters=list(side.parameters),
-            frozen=sorted(side.frozen),
+            frozen=sorted(side.frozen & side.shapes.keys()),
             classes=dict(side.classes),
-            paths=dict(side.paths),
+            paths=saved(side.paths),
             digest=side.digest,
         ),
     }

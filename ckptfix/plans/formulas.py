@@ -45,7 +45,7 @@ def formula(recipe: r.Recipe, name: Callable[[str], str]) -> str:
             return f"{parts[0]}[{':, ' * axis}{'|'.join(abridged([_run(run) for run in runs]))}]"
         case r.Concat(_, axis) | r.Stack(_, axis):
             function = "cat" if isinstance(recipe, r.Concat) else "stack"
-            return f"{function}({', '.join(abridged(parts))}{f', dim={axis}' if axis else ''})"
+            return f"{function}({', '.join(abridged(parts, 3))}{f', dim={axis}' if axis else ''})"
         case r.Length():
             return f"norm({parts[0]})"
         case r.WeightNorm():

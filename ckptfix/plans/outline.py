@@ -12,9 +12,10 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-from ckptfix.plan import Plan
+from ckptfix.plan import Plan, Side
 from ckptfix.plans.folding import grouped
 from ckptfix.plans.formulas import formula, kind_of
+from ckptfix.plans.simplify import Simplifier
 from ckptfix.recipes import Take, sources
 
 Path = tuple[str, ...]
@@ -50,18 +51,27 @@ class _Link(NamedTuple):
 def edits(plan: Plan) -> Iterator[Edit]:
     yield from _Outliner(plan).edits()
     root = Pair()
-    for key, reason in plan.dropped.items():
-        yield Edit(root, "drop", key, "", reason)
-    for key in plan.fresh:
-        yield Edit(root, "fresh", "", key, "left out, for the new code to initialise", key)
-    for keys in plan.merged:
-        yield Edit(root, "tie", " = ".join(keys), "", "one tensor now, so they must be equal")
+    for reason, keys in grouped(plan.dropped, plan.dropped.__getitem__).items():
+        for name in _as_layers(keys, plan.old):
+            yield Edit(root, "drop", name, "", reason)
+    for name in _as_layers(plan.fresh, plan.new):
+        yield Edit(root, "fresh", "", name, "left out, for the new code to initialise", name)
+    for merged in plan.merged:
+        yield Edit(root, "tie", " = ".join(merged), "", "one tensor now, so they must be equal")
     yield from _order_edits(plan)
+
+
+def _as_layers(keys: Sequence[str], side: Side) -> Iterable[str]:
+    """The keys in the model's order, but a layer's name for several that make up all of it."""
+    chosen, sizes = set(keys), _sizes(map(_module, side.shapes if keys else ()))
+    for module, inside in grouped((k for k in side.shapes if k in chosen), _module).items():
+        yield from [".".join(module)] if module and sizes[module] == len(inside) > 1 else inside
 
 
 class _Outliner:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
+        self.simplifier = Simplifier(plan.old.shapes)
         self.links = [self._link(key) for key in plan.rules]
         self.old_sizes = _sizes(link.old for link in self.links)
         self.new_sizes = _sizes(link.new for link in self.links)
@@ -101,7 +111,8 @@ class _Outliner:
             old, new = old[:-1], new[:-1]
         inside = {(link.old[len(old) :], link.new[len(new) :]) for link in links}
         intact = all(link.same_leaf for link in links) and all(a == b for a, b in inside)
-        if not intact and inside == {((), ())}:
+        recipes = (self.plan.rules[link.key].recipe for link in links)
+        if inside == {((), ())} and not all(isinstance(recipe, Take) for recipe in recipes):
             yield from self._tensors(links, owner, base)
             return
         if old[len(base.old) :] != new[len(base.new) :]:
@@ -121,7 +132,8 @@ class _Outliner:
         stayed = links[0].old[len(base.old) :] == module[len(base.new) :]
         keys = [link.key for link in links if not (link.same_leaf and stayed)]
         for template, alike in grouped(keys, lambda key: self._template(key, owner)).items():
-            whole = module != owner.new and len(alike) == self.new_sizes[module] > 1
+            whole = module != owner.new and len(alike) == self.new_sizes[module]
+            whole &= len(alike) > 1 or template.endswith(_LEAF)
             for key in alike[:1] if whole else alike:
                 rule = self.plan.rules[key]
                 subject = ".".join(module) if whole else key
@@ -135,7 +147,7 @@ class _Outliner:
             module, _, leaf = relative.rpartition(".")
             return module + _LEAF if module and leaf == _leaf(key) else relative
 
-        return formula(self.plan.rules[key].recipe, name)
+        return formula(self.simplifier.simplify(self.plan.rules[key].recipe), name)
 
 
 def _order_edits(plan: Plan) -> Iterator[Edit]:
@@ -160,7 +172,7 @@ def _order_edits(plan: Plan) -> Iterator[Edit]:
                 "order",
                 "",
                 f"{first_name} now comes before {second_name}",
-                "optimizer state is saved by position, and has to move too",
+                "optimizer state goes by position",
                 ".".join((*owner, first_name)),
                 key,
             )

@@ -86,7 +86,7 @@ def test_many_experts_are_one_line_each_way():
     old = {f"e.{i}.w": (2,) for i in range(64)}
     plan = plan_of(old, {"w": Stack(tuple(map(Take, old)), 0)})
 
-    assert lines(plan) == ["fuse stack(e.0.w, e.1.w, ..., e.63.w) -> w"]
+    assert lines(plan) == ["fuse stack(e.0.w, ..., e.63.w) -> w"]
     assert lines(plan.reverse()) == ["split w[{0..63}:{1..64}].reshape(2) -> e.{0..63}.w"]
 
 
@@ -100,14 +100,15 @@ def test_a_layout_that_changes_under_its_own_key_is_told():
     )
 
     assert lines(plan) == [
-        "shuffle cat(a.w[2:4], a.w[0:2]) -> a.w",
+        "shuffle a.w[2:4|0:2] -> a.w",
         "reshape b.w.reshape(4, 1) -> b.w",
     ]
 
 
 def test_dropped_and_fresh_keys_are_folded():
     masks = {f"h.{i}.mask": (2,) for i in range(12)}
-    plan = plan_of(masks, {}, dropped=dict.fromkeys(masks, "rebuilt"), fresh={"head": (2,)})
+    head = {"head.weight": (2,), "head.bias": (2,)}
+    plan = plan_of(masks, {}, dropped=dict.fromkeys(masks, "rebuilt"), fresh=head)
 
     assert lines(plan) == ["drop h.{0..11}.mask", "fresh head"]
 
