@@ -1,5 +1,7 @@
 """MindSpore's functions, primitives and methods mean what the real ones do."""
 
+import inspect
+
 import pytest
 
 from tests.frameworks.ports import MINDSPORE, rows
@@ -98,6 +100,25 @@ def test_unfolded_channels_run_over_the_window_first():
 )
 def test_repeat_takes_counts_for_every_axis_or_a_count_and_an_axis(arguments, shape):
     assert MINDSPORE.stand_in(f"x.repeat({arguments})").shape == shape
+
+
+@pytest.mark.parametrize(
+    ("function", "parameter"),
+    [("nn.Dropout", "p"), ("ops.split", "split_size_or_sections"), ("ops.interpolate", "size")],
+)
+def test_signatures_tell_the_version(function, parameter):
+    for each in (MINDSPORE.real(function), MINDSPORE.stand_in(function)):
+        assert parameter in inspect.signature(each).parameters
+
+
+def test_subclasses_reach_the_primitives_of_their_layer():
+    source = """
+        conv, norm = nn.Conv2d(4, 5, 3, 2, has_bias=True), nn.LayerNorm((3,))
+        result = conv.bias_add(conv.conv2d(image, conv.weight), conv.bias)
+        norm.layer_norm(result, norm.gamma, norm.beta)[0]
+    """
+
+    MINDSPORE.assert_same_shapes(source)
 
 
 def test_decorators_leave_the_computation_alone():

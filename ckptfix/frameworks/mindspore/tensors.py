@@ -98,11 +98,10 @@ def _clone(x: Tensor, init: Any = "same") -> Any:
     return x.__copy__()
 
 
-_AS_IN_OPS = "mean prod all any swapaxes expand_dims equal norm"
+_AS_IN_OPS = "mean prod all any swapaxes expand_dims equal norm gather_elements unfold softmax"
 METHODS: dict[str, Function] = {
     **_TORCH,
     **{name: OPS[name] for name in _AS_IN_OPS.split()},
-    **{name: OPS[name] for name in ["gather_elements", "unfold", "softmax", "log_softmax"]},
     **{name: _by_keyword(name, "dim correction keepdim", OPS[name]) for name in ("var", "std")},
     **spread(
         {
@@ -118,7 +117,7 @@ METHODS: dict[str, Function] = {
             "set_data assign_value": set_data,
             "asnumpy value": ops.identity,
             "init_data set_dtype move_to": first_argument,
-            "new_zeros": lambda x, *args, **kwargs: OPS_NUMPY_AS_IN_OPS.split()(*args, **kwargs),
+            "new_zeros": lambda x, *args, **kwargs: OPS["zeros"](*args, **kwargs),
             "new_ones": lambda x, *args, **kwargs: OPS["ones"](*args, **kwargs),
         }
     ),
@@ -153,7 +152,6 @@ def _arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -
     return creation.arange(start, stop, 1 if step is None else step)
 
 
-_NUMPY_AS_IN_OPS = "zeros"
 _NUMPY_AS_IN_OPS = "zeros ones eye expand_dims meshgrid var std equal"
 NUMPY: dict[str, Function] = {
     **MINT,

@@ -167,7 +167,8 @@ _RESPELT: dict[str, Function] = spread(
 )
 _SHARED: dict[str, Function] = operations(defined_in(globals()) | _RESPELT)
 _SHARED |= {f"{name}_": in_place(function) for name, function in _SHARED.items()}
-_SHARED |= {"cast": _cast, "astype": _cast, "where": POINTWISE["where"]}
+_SHARED["where"] = POINTWISE["where"]
+_SHARED["cast"] = _SHARED["astype"] = _cast
 
 
 FUNCTIONS: dict[str, Function] = {
@@ -191,9 +192,9 @@ FUNCTIONS: dict[str, Function] = {
 
 METHODS: dict[str, Function] = {
     **respelt(_TORCH | _SHARED, KEYWORDS),
-    "to": _cast,
     "set_value": lambda x, value: _assign(value, x),
 }
+METHODS["to"] = _cast
 del METHODS["size"]
 
 PROPERTIES: dict[str, Callable[[Tensor], Any]] = {
