@@ -2,19 +2,230 @@
 
 from __future__ import annotations
 
-from ckptfix.analysis.program import Program
-from ckptfix.errors import BadInput
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from ckptfix.analysis.arguments import given, learning, misfit
+from ckptfix.analysis.arguments.carrying import carry
+from ckptfix.analysis.arguments.form import Form
+from ckptfix.analysis.arguments.learning import Instance
+from ckptfix.analysis.arguments.representative import representative
+from ckptfix.analysis.arguments.starting import Start
+from ckptfix.analysis.arguments.trials import Workshop, template
+from ckptfix.analysis.program import CannotBuild, Program
+from ckptfix.errors import BadInput, Refusal
 from ckptfix.model import Evidence, Model
+
+MOST_SEARCHED = 4  # Classes of one script whose arguments are searched for.
 
 
 def models(program: Program, evidence: Evidence) -> list[Model]:
-    spec = program.spec
-    if spec.is_exact:
-        return [program.build(str(spec.expression))]
-    if not (spec.name or program.classes):
-        raise BadInput(spec.file, "it defines no model", "name the file that does")
-    return [program.build(f"{spec.name or list(program.classes)[-1]}()")]
+    """The model that a spec names, or every class of a bare file when there is no checkpoint."""
+    if program.spec.is_exact:
+        return [_exact(program, evidence)]
+    return [each.trial.finished() for each in _instances(program, evidence)]
 
 
 def pairs(old: Program, new: Program, evidence: Evidence) -> list[tuple[Model, Model]]:
-    return [(models(old, evidence)[0], models(new, evidence)[0])]
+    """Each of the old models with its counterpart in the new script."""
+    if old.spec.is_exact and new.spec.is_exact:
+        return [(_exact(old, evidence), _exact(new, Evidence()))]
+    if old.spec.is_exact:
+        before = [_typed(old, _exact(old, evidence))]
+    else:
+        if new.spec.is_exact:
+            evidence = replace(evidence, configs=[*evidence.configs, *_as_config(new)])
+        before = _instances(old, evidence)
+    return [_finished(*pair) for pair in _matched(before, new, evidence)]
+
+
+def samples(
+    old: Program, new: Program, count: int = 3, evidence: Evidence | None = None
+) -> list[list[tuple[Model, Model]]]:
+    """For each pair of classes, up to `count` pairs of models whose depths and sizes differ.
+
+    The first is the one that `pairs` gives without a checkpoint. A typed expression has no others.
+    """
+    evidence = Evidence(configs=evidence.configs if evidence else ())
+    if old.spec.is_exact or new.spec.is_exact:
+        return [[pair] for pair in pairs(old, new, evidence)]
+    found = []
+    for first, counterpart in _matched(_instances(old, evidence), new, evidence):
+        sizes = {first.trial.model.name: (first.trial.finished(), counterpart.trial.finished())}
+        for number in range(1, count):
+            other = representative(first, number)
+            if other.trial.model.name not in sizes:
+                with suppress(CannotBuild):
+                    after = carry(other, new, counterpart.form.name, evidence)
+                    sizes[other.trial.model.name] = other.trial.finished(), after.trial.finished()
+        found.append(list(sizes.values()))
+    return found
+
+
+def _finished(old: Instance, new: Instance) -> tuple[Model, Model]:
+    return old.trial.finished(), new.trial.finished()
+
+
+def _exact(program: Program, evidence: Evidence) -> Model:
+    model = program.build(str(program.spec.expression))
+    misfit.check_typed(program.spec.file, model, evidence)
+    return model
+
+
+def _typed(program: Program, model: Model) -> Instance:
+    """A typed expression's model, with the arguments that can be read off it."""
+    name = given.callee(model.name)
+    form = Form(program, name) if name else Form(program, model.modules[""].class_name, object)
+    shop = Workshop(form)
+    values = given.typed(form, model.name) if name else {}
+    if name and form.calls[()].is_open:
+        Start(shop).explore(values)
+    return Instance.typed(shop, model, values)
+
+
+def _as_config(program: Program) -> Iterator[dict[str, object]]:
+    """What was typed for the new model is true of the old one too, unless the checkpoint says no."""
+    expression = str(program.spec.expression)
+    _exact(program, Evidence())
+    if name := given.callee(expression):
+        yield {path[-1]: x for path, x in given.typed(Form(program, name), expression).items()}
+
+
+def _instances(program: Program, evidence: Evidence) -> list[Instance]:
+    starts = _starts(program, evidence)
+    if evidence.states:
+        return [_fitted(program, starts, evidence)]
+    return [representative(each) for each in starts]
+
+
+def _names(program: Program) -> list[str]:
+    if not (program.spec.name or program.classes):
+        remedy = f"name the file that does, or a factory, as in {program.spec.file}::build_model"
+        raise BadInput(program.spec.file, "it defines no model class", remedy)
+    return [program.spec.name] if program.spec.name else list(program.classes)
+
+
+def _starts(program: Program, evidence: Evidence) -> list[Instance]:
+    """Each class that can be built."""
+    found, errors = [], []
+    for name in _names(program):
+        try:
+            found.append(learning.begin(program, name, evidence))
+        except CannotBuild as error:
+            errors.append(error)
+    if not found:
+        raise errors[-1]
+    return found
+
+
+def _fitted(program: Program, starts: Sequence[Instance], evidence: Evidence) -> Instance:
+    """The class that accounts for most of the checkpoint. A part of the model fits a part of it."""
+
+    def promise(each: Instance) -> tuple[int, float]:
+        own = set(map(template, each.trial.shapes))
+        return -len(own & each.saved.templates.keys()) if each.saved else 0, each.fit.distance
+
+    inner = {m.class_name for x in starts for m in x.trial.model.modules.values() if m.path}
+    found: list[Instance] = []
+    for start in sorted(starts, key=promise):
+        covered = max((x.fit.matched for x in found if x.fit.is_exact), default=0)
+        is_contender = start.saved is not None and len(start.saved.shapes) >= covered
+        is_alike = promise(start)[0] == min(map(promise, starts))[0]
+        is_root = start.form.name not in inner
+        if start.fit.is_exact or (
+            is_contender and len(found) < MOST_SEARCHED and (is_alike or (is_root and not covered))
+        ):
+            found.append(learning.learn(start, evidence))
+    found.sort(
+        key=lambda x: (-x.fit.matched, not misfit.is_usable(x.trial.model, x.fit), x.fit.distance)
+    )
+    best = found[0] if found else starts[-1]
+    misfit.check_learned(best)
+    alike = [x for x in found if x.fit.is_exact and x.fit.matched == best.fit.matched] or [best]
+    return _only(program, alike, inner)
+
+
+def _only(program: Program, alike: Sequence[Instance], inner: Collection[str]) -> Instance:
+    """Of several classes that fit, the one that is neither a part nor a base of another."""
+    classes = [program.classes.get(each.form.name) for each in alike]
+    bases = {base for each in classes if each for base in each.__mro__[1:]}
+    left = [x for x in alike if x.form.name not in inner] or alike
+    left = [x for x in left if program.classes.get(x.form.name) not in bases] or left
+    if len(left) > 1:
+        raise _which(program, "several classes fit the checkpoint", [x.form.name for x in left])
+    return left[0]
+
+
+def _which(program: Program, cause: str, names: Sequence[str]) -> Refusal:
+    file = program.spec.file
+    return Refusal(file, f"{cause} ({', '.join(names)})", f"name one, as in {file}::{names[-1]}")
+
+
+def _matched(
+    before: Sequence[Instance], new: Program, evidence: Evidence
+) -> list[tuple[Instance, Instance]]:
+    """Pair classes by name, and the one root that has no namesake with the new script's."""
+    inner = {m.class_name for x in before for m in x.trial.model.modules.values() if m.path}
+    roots = [each for each in before if each.form.name not in inner] or before
+    if new.spec.expression:
+        wanted = new.spec.name or given.callee(new.spec.expression)
+        chosen = [each for each in before if each.form.name == wanted] or roots
+        if len(chosen) > 1:
+            names = [each.form.name for each in chosen]
+            raise _which(chosen[0].form.program, "it defines several models", names)
+        if new.spec.name:
+            return [(chosen[0], carry(chosen[0], new, new.spec.name, evidence))]
+        return [(chosen[0], _typed(new, _exact(new, Evidence())))]
+    namesakes = {each.form.name: _namesake(each, new) for each in before}
+    lost = [each for each in roots if not namesakes[each.form.name]]
+    found, errors = [], []
+    for each in before:
+        try:
+            name = namesakes[each.form.name]
+            if name is None and lost == [each] and (len(roots) == 1 or _new_roots(each, new)):
+                name = _new_root(each, new)
+            if name:
+                found.append((each, carry(each, new, name, evidence)))
+        except Refusal as error:
+            if isinstance(error, CannotBuild) and len(roots) == 1 and each in roots:
+                raise
+            errors.append(error)
+    if not found:
+        raise errors[-1] if errors else _which(new, "no class has an old one's name", _names(new))
+    return found
+
+
+def _namesake(old: Instance, new: Program) -> str | None:
+    for name in (old.form.name, old.trial.model.modules[""].class_name):
+        if name in new.classes:
+            return name
+        if name.partition(".")[0] in new.module.script.text:
+            with suppress(BadInput, Refusal):
+                new.maker(name)
+                return name
+    return None
+
+
+def _new_roots(old: Instance, new: Program) -> list[str]:
+    """The classes with weights that no other builds or extends, but for those that are not new."""
+    names = _names(new)
+    built = {}
+    for name in names:
+        with suppress(CannotBuild):
+            built[name] = learning.begin(new, name, Evidence()).trial.model
+    used = {m.class_name for model in built.values() for m in model.modules.values() if m.path}
+    used |= {base.__name__ for each in new.classes.values() for base in each.__mro__[1:]}
+    roots = [x for x in names if x not in used and (x not in built or built[x].tensors)]
+    unknown = [name for name in roots if name not in old.form.program.classes] or roots
+    # A class that is built only under some arguments is still named in the code of its user.
+    code = {each.defines: each.code for each in new.module.script.statements if each.is_class}
+    named = {x for x in unknown for user, text in code.items() if user != x and f"{x}(" in text}
+    return [name for name in unknown if name not in named] or unknown
+
+
+def _new_root(old: Instance, new: Program) -> str:
+    names = _new_roots(old, new) or _names(new)
+    if len(names) > 1:
+        raise _which(new, f"it has no {old.form.name}, and several models that may be it", names)
+    return names[0]

@@ -1,0 +1,236 @@
+"""The arguments of a class or factory, those of its config objects among them."""
+
+from __future__ import annotations
+
+import copy
+import enum
+import inspect
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from ckptfix.analysis.arguments.values import Path, Source, Values, is_plain, same, spell
+from ckptfix.analysis.program import Program
+from ckptfix.analysis.python.attributes import is_scripted
+from ckptfix.analysis.python.functions import Function
+from ckptfix.analysis.python.records import FIELDS, MISSING
+from ckptfix.analysis.python.state import run
+from ckptfix.dataflow.unknown import Unknown
+from ckptfix.frameworks.base import Component
+
+DEEPEST_CONFIG = 3
+_GATHERING = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+
+
+@dataclass(eq=False)
+class Argument:
+    path: Path
+    default: Any  # For a required one, a guess.
+    required: bool = False
+    annotation: str = ""
+    preset: bool = False  # Its default is not the maker's own, so it must always be passed.
+    inherited: bool = False  # It reaches a base class through `**kwargs`, if at all.
+
+    @property
+    def name(self) -> str:
+        return self.path[-1]
+
+
+@dataclass(eq=False)
+class Call:
+    """The model's maker, or that of a config object."""
+
+    text: str
+    maker: Callable[..., Any]
+    positional: list[str] = field(default_factory=list)  # What cannot be passed by name.
+    is_open: bool = False  # Whether it takes `**kwargs`.
+
+
+def is_config_class(value: Any) -> bool:
+    return (
+        isinstance(value, type)
+        and is_scripted(value)
+        and not issubclass(value, Component | enum.Enum | BaseException)
+    )
+
+
+def attempt(action: Callable[[], Any], otherwise: Any = None) -> Any:
+    """Run script code that may well raise, or not be followed."""
+    with run.anew():
+        try:
+            result = action()
+        except Exception:
+            return otherwise
+    return otherwise if isinstance(result, Unknown) else result
+
+
+def constructors(maker: Any) -> Iterator[Any]:
+    """The function that takes a maker's arguments, then those that `**kwargs` may reach."""
+    if not isinstance(maker, type):
+        yield maker
+        return
+    for base in maker.__mro__:
+        function = vars(base).get("__init__")
+        if function is not None and (is_scripted(base) or issubclass(base, Component)):
+            yield function
+            if not _is_open(function):
+                return
+
+
+def parameters_of(function: Any, is_method: bool) -> list[inspect.Parameter]:
+    signature = attempt(lambda: inspect.signature(function))
+    return list(signature.parameters.values())[is_method:] if signature else []
+
+
+def _is_open(function: Any) -> bool:
+    return any(each.kind is each.VAR_KEYWORD for each in parameters_of(function, False))
+
+
+class Form:
+    """What can be passed to one maker. It grows as builds show what the code asks for."""
+
+    def __init__(self, program: Program, name: str, maker: Any = None) -> None:
+        self.program, self.name = program, name
+        self.calls: dict[Path, Call] = {}
+        self.arguments: dict[Path, Argument] = {}
+        self.add_call((), name, maker or program.maker(name))
+
+    def value(self, values: Values, path: Path) -> Any:
+        return values[path] if path in values else self.arguments[path].default
+
+    def leaves(self, values: Values) -> list[Argument]:
+        """The arguments that are no config objects, nor inside one that is passed whole."""
+        return [
+            each
+            for path, each in self.arguments.items()
+            if path not in self.calls and not any(path[:n] in values for n in range(len(path)))
+        ]
+
+    def make(self, values: Values, at: Path = ()) -> Any:
+        given = {}
+        for path in self._passed(values, at):
+            if path in self.calls and path not in values:
+                given[path[-1]] = self.make(values, path)
+            elif isinstance(value := self.value(values, path), Source):
+                given[path[-1]] = self.program.module.evaluate_text(value.text)
+            else:
+                given[path[-1]] = copy.deepcopy(value) if is_plain(value) else value
+        call = self.calls[at]
+        return call.maker(*[given.pop(name) for name in call.positional], **given)
+
+    def spell(self, values: Values, at: Path = ()) -> str:
+        """The expression that does what `make` does."""
+        call, parts = self.calls[at], []
+        for path in self._passed(values, at):
+            nested = path in self.calls and path not in values
+            text = self.spell(values, path) if nested else spell(self.value(values, path))
+            if path[-1] in call.positional:
+                parts.append(text)
+            elif path[-1].isidentifier():
+                parts.append(f"{path[-1]}={text}")
+            else:
+                parts.append(f"**{{{spell(path[-1])}: {text}}}")
+        return f"{call.text}({', '.join(parts)})"
+
+    def _passed(self, values: Values, at: Path) -> list[Path]:
+        wanted = {path[: len(at) + 1] for path in values}
+        return [
+            path
+            for path, each in list(self.arguments.items())
+            if path[:-1] == at and (each.required or each.preset or path in wanted)
+        ]
+
+    def add_call(self, at: Path, text: str, maker: Any, usual: Any = None) -> None:
+        """List a maker's arguments. `usual` is the object that is used when none is passed."""
+        self.calls[at] = call = Call(text, maker)
+        for number, function in enumerate(constructors(maker)):
+            for parameter in parameters_of(function, isinstance(maker, type)):
+                call.is_open |= not number and parameter.kind is parameter.VAR_KEYWORD
+                if parameter.kind is parameter.POSITIONAL_ONLY and not number:
+                    call.positional.append(parameter.name)
+                self.add_parameter(at, maker, function, parameter, inherited=bool(number))
+        for name in call.positional:
+            self.arguments[(*at, name)].preset = True
+        if at:
+            self._add_attributes(at, usual)
+
+    def add_parameter(
+        self, at: Path, maker: Any, function: Any, parameter: inspect.Parameter, inherited: bool
+    ) -> None:
+        name, default = parameter.name, parameter.default
+        path = (*at, name)
+        if parameter.kind in _GATHERING or path in self.arguments or name.startswith("_"):
+            return
+        function = inspect.unwrap(function)
+        declared = getattr(maker, FIELDS, {}).get(name)
+        annotation = declared.type if declared else ""
+        if isinstance(function, Function):
+            annotation = function.annotation(name)
+        if default is MISSING:
+            default = attempt(declared.default_factory) if declared else None
+        lacking = default is parameter.empty
+        self.arguments[path] = Argument(
+            path, None if lacking else default, lacking and not inherited, annotation
+        )
+        self.arguments[path].inherited = inherited
+        if len(at) < DEEPEST_CONFIG and not (inherited and lacking):
+            if is_config_class(type(default)):
+                self._add_config(path, type(default), default)
+            elif lacking or default is None:
+                if config := self._config_class(maker, function, name, annotation):
+                    self._add_config(path, config)
+
+    def _config_class(self, maker: Any, function: Any, name: str, annotation: str) -> type | None:
+        """The class that an annotation names, or one that the model's class keeps for the name."""
+        found = []
+        if isinstance(function, Function):
+            found.append(attempt(lambda: function.annotated_type(name)))
+        for base in getattr(maker, "__mro__", ()) if not annotation else ():
+            annotation = annotation or vars(base).get("__annotations__", {}).get(name, "")
+            found += [value for key, value in vars(base).items() if key.startswith(f"{name}_")]
+        if not re.search(r"(?i)(list|tuple|sequence|dict|type|callable)\[", annotation):
+            words = re.findall(r"\b[A-Z]\w*", annotation)
+            found[1:1] = [attempt(lambda w=w: self.lookup(w)) for w in words]  # type: ignore[misc]
+        return next(filter(is_config_class, found), None)
+
+    def lookup(self, text: str) -> Any:
+        return self.program.module.evaluate_text(text)
+
+    def _add_config(self, path: Path, config: type, usual: Any = None) -> None:
+        text = config.__name__
+        if attempt(lambda: self.lookup(text)) is not config and usual is not None and path[:-1]:
+            text = f"type({self.calls[path[:-1]].text}().{path[-1]})"
+        self.add_call(path, text, config, usual)
+
+    def _add_attributes(self, at: Path, usual: Any) -> None:
+        """What only a finished config object shows: sub-configs, and fields without a parameter."""
+        call = self.calls[at]
+        plain = attempt(call.maker)
+        if plain is None:
+            return
+        if call.is_open:
+            for name, fallback in self._names_read(at[0]).items():
+                value = attempt(lambda name=name: getattr(plain, name), MISSING)  # type: ignore[misc]
+                if (*at, name) in self.arguments:
+                    self.arguments[(*at, name)].inherited = False
+                elif is_plain(value) or (value is MISSING and fallback):
+                    known = None if value is MISSING else value
+                    self.arguments[(*at, name)] = Argument((*at, name), known)
+        for path, argument in list(self.arguments.items()):
+            if path[:-1] == at and path not in self.calls:
+                own = vars(plain).get(argument.name)
+                value = vars(usual).get(argument.name) if usual is not None else own
+                if is_config_class(type(value)) and len(at) < DEEPEST_CONFIG:
+                    self._add_config(path, type(value), value)
+                elif is_plain(value) and not same(value, own):
+                    argument.default, argument.preset = value, True
+                elif own is not None and not argument.annotation:
+                    argument.annotation = type(own).__name__
+
+    def _names_read(self, variable: str) -> dict[str, bool]:
+        """The attributes that the script reads from a variable, and whether each may be absent."""
+        text = self.program.module.script.text
+        optional = re.findall(rf"attr\((?:self\.)?{variable}, *[\"']([a-z]\w*)", text)
+        read = re.findall(rf"\b{variable}\.([a-z]\w*)", text)
+        return {**dict.fromkeys(read, False), **dict.fromkeys(optional, True)}

@@ -1,0 +1,98 @@
+"""Values that need no search: those that were typed, and those in a config."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import libcst as cst
+
+from ckptfix.analysis.arguments.form import Form, attempt
+from ckptfix.analysis.arguments.values import Path, Source, Values, is_list, is_plain, same
+
+DEEPEST_SECTION = 4
+_EMPTY = cst.Module([])
+
+
+def callee(expression: str) -> str | None:
+    """The class or factory that an expression calls, if it is a plain call."""
+    call = cst.parse_expression(f"({expression}\n)")
+    if isinstance(call, cst.Call) and isinstance(call.func, cst.Name | cst.Attribute):
+        name = _EMPTY.code_for_node(call.func)
+        return None if "(" in name else name
+    return None
+
+
+def typed(form: Form, expression: str) -> Values:
+    """The arguments in an expression that calls the form's maker."""
+    return _typed(form, cst.ensure_type(cst.parse_expression(f"({expression}\n)"), cst.Call), ())
+
+
+def _typed(form: Form, call: cst.Call, at: Path) -> Values:
+    values: dict[Path, Any] = {}
+    names = (path[-1] for path in list(form.arguments) if path[:-1] == at)
+    for each in call.args:
+        text = _EMPTY.code_for_node(each.value)
+        value = attempt(lambda: form.lookup(text), Source(text))  # noqa: B023
+        if each.star:
+            if is_plain(value):
+                pairs = value.items() if each.star == "**" else zip(names, value)
+                values |= {(*at, name): item for name, item in pairs}
+        elif name := each.keyword.value if each.keyword else next(names, None):
+            path = (*at, name)
+            inner = form.calls.get(path)
+            if inner and isinstance(each.value, cst.Call) and type(value) is inner.maker:
+                values |= _typed(form, each.value, path)
+            else:
+                values[path] = value if is_plain(value) else Source(text)
+    return values
+
+
+def configured(form: Form, config: Mapping[str, Any], whole: bool = False) -> Values:
+    """What a config says of a form's arguments. With `whole`, sub-configs are passed as dicts."""
+    values: dict[Path, Any] = {}
+
+    def read(at: Path, section: Mapping[str, Any]) -> None:
+        for path, argument in form.arguments.items():
+            if path[:-1] != at:
+                continue
+            found = _find(section, argument.name, DEEPEST_SECTION if len(at) < 2 else 0)
+            if path not in form.calls:
+                if (
+                    found
+                    and is_plain(found[0])
+                    and _suits(argument.default, found[0], argument.required)
+                ):
+                    is_tuple = isinstance(argument.default, tuple) and is_list(found[0])
+                    values[path] = tuple(found[0]) if is_tuple else found[0]
+            elif found and isinstance(found[0], Mapping):
+                if whole and at and is_plain(found[0]):
+                    values[path] = found[0]
+                else:
+                    read(path, found[0])
+            elif not at:
+                read(path, section)
+
+    def _find(section: Mapping[str, Any], name: str, depth: int) -> list[Any]:
+        """The value under a name in the outermost sections that have it, if they agree."""
+        level: Sequence[Mapping[str, Any]] = [section]
+        for _ in range(depth + 1):
+            if found := [each[name] for each in level if name in each]:
+                return found[:1] if all(same(found[0], each) for each in found[1:]) else []
+            level = [
+                inner
+                for each in level
+                for key, inner in each.items()
+                if isinstance(inner, Mapping) and key not in taken
+            ]
+        return []
+
+    # A section that is an argument itself speaks of nothing else.
+    taken = {path[-1] for path in form.arguments if path[1:] or path not in form.calls}
+    read((), config)
+    return values
+
+
+def _suits(default: Any, value: Any, required: bool) -> bool:
+    """A config's "gelu" is no use where the code wants a class."""
+    return required or is_plain(default) or not isinstance(value, str)

@@ -1,0 +1,76 @@
+"""Saying why a checkpoint is not a model's."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ckptfix.analysis.arguments.fit import Fit, Saved, readings
+from ckptfix.analysis.arguments.learning import Instance
+from ckptfix.analysis.arguments.values import Source
+from ckptfix.errors import Refusal
+from ckptfix.model import Evidence, Gap, Model
+
+MOST_KEYS = 3
+
+
+def is_usable(model: Model, fit: Fit) -> bool:
+    """Whether only buffers are lacking, if anything is: the plan may have no need of them."""
+    lacks_weights = any(model.tensors[key].parameter for key in fit.unsaved)
+    return bool(fit.matched) and not (fit.strays or fit.misshapen or lacks_weights)
+
+
+def check_typed(file: str, model: Model, evidence: Evidence) -> None:
+    fits = [(saved, saved.fit(model)) for saved in readings(model, evidence)]
+    if fits and not any(is_usable(model, fit) for _, fit in fits):
+        name = model.name.partition("(")[0]
+        remedy = f"check its arguments, or give {file}::{name} to have them learned"
+        raise _refusal(file, model.name, model, *fits[0], remedy)
+
+
+def check_learned(best: Instance) -> None:
+    model, form, values = best.trial.model, best.form, best.trial.values
+    if best.saved and not is_usable(model, best.fit):
+        file = form.program.spec.file
+        guessed = [x for x in form.leaves(values) if x.required and x.path not in values]
+        example = form.spell({**values, **{each.path: Source("...") for each in guessed}})
+        remedy = "check that this code saved it"
+        if form.arguments:
+            remedy += f", or pass the arguments, as in '{file}::{example}', or in --config"
+        name = f"{form.name} with any arguments that were tried. The nearest is {model.name}"
+        raise _refusal(
+            file, name if form.arguments else model.name, model, best.saved, best.fit, remedy
+        )
+
+
+def _listed(keys: Sequence[str]) -> str:
+    more = f" and {len(keys) - MOST_KEYS:,} more" if keys[MOST_KEYS:] else ""
+    return ", ".join(f"'{key}'" for key in keys[:MOST_KEYS]) + more
+
+
+def _refusal(file: str, name: str, model: Model, saved: Saved, fit: Fit, remedy: str) -> Refusal:
+    problems = []
+    if fit.misshapen:
+        key = fit.misshapen[0]
+        shape = ["?" if size is None else size for size in model.tensors[key].shape or ()]
+        more = f" ({len(fit.misshapen) - 1:,} more differ)" if fit.misshapen[1:] else ""
+        problems.append(f"'{key}' has the shape {list(saved.shapes[key])}, not {shape}{more}")
+    if fit.strays:
+        problems.append(f"it holds {_listed(fit.strays)}, which the model lacks")
+    if fit.unsaved:
+        problems.append(f"it lacks {_listed(fit.unsaved)}")
+        if not (fit.strays or fit.misshapen):
+            remedy += "; give --partial if it is meant to hold only a part"
+    if gap := _suspect(model, [*fit.strays, *fit.unsaved, *fit.misshapen]):
+        place = f" at {gap.where()}" if gap.where else ""
+        problems.append(f"the cause may be code{place} that could not be followed ({gap.reason})")
+    return Refusal(file, f"the checkpoint does not fit {name}: {'; '.join(problems)}", remedy)
+
+
+def _suspect(model: Model, keys: Sequence[str]) -> Gap | None:
+    """The innermost gap around any of these keys, or else any gap that may hold tensors."""
+    around = [
+        gap
+        for gap in model.gaps
+        if not gap.path or any(f"{key}.".startswith(f"{gap.path}.") for key in keys)
+    ]
+    return max(around or model.gaps, key=lambda gap: len(gap.path), default=None)

@@ -1,0 +1,152 @@
+"""Building a model with one set of values after another, within a budget."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Any
+
+from ckptfix.analysis.arguments.form import Form
+from ckptfix.analysis.arguments.values import Path, Values
+from ckptfix.analysis.program import CannotBuild
+from ckptfix.analysis.python.state import MOST_STEPS, run
+from ckptfix.dataflow.unknown import Unknown
+from ckptfix.errors import BadInput
+from ckptfix.frameworks.base import Component
+from ckptfix.model import Model
+
+# Effort is counted in the interpreter's steps, so that a busy machine cannot change a result.
+EFFORT_OF_A_BUILD = 30
+EFFORT_OF_A_TENSOR = 3
+SPARE_STEPS = 10_000
+
+COUNT = -1
+Measure = tuple[str, int]  # A key and one of its axes, or the text before an index and COUNT.
+Shapes = Mapping[str, Sequence[int | None] | None]
+Change = tuple[Path, Any]
+_INDEX = re.compile(r"\d+")
+
+
+@lru_cache(maxsize=1 << 18)
+def template(key: str) -> str:
+    return _INDEX.sub("#", key)
+
+
+@lru_cache(maxsize=1 << 18)
+def _indices(key: str) -> list[tuple[Measure, int]]:
+    return [((key[: each.start()], COUNT), int(each[0][:9]) + 1) for each in _INDEX.finditer(key)]
+
+
+def measures(shapes: Shapes) -> dict[Measure, int]:
+    """Every number that keys and shapes show: sizes, and how far each index runs."""
+    found: dict[Measure, int] = {}
+    for key, shape in shapes.items():
+        for measure, count in _indices(key):
+            if count > found.get(measure, 0):
+                found[measure] = count
+        for axis, size in enumerate(shape or ()):
+            if size is not None:
+                found[key, axis] = size
+    return found
+
+
+@dataclass(eq=False)
+class Trial:
+    values: Values
+    model: Model
+    faults: frozenset[str]  # Operations that failed, and of which the interpreter made gaps.
+    steps: int
+
+    @cached_property
+    def shapes(self) -> Shapes:
+        return {key: info.shape for key, info in self.model.tensors.items()}
+
+    @cached_property
+    def measures(self) -> dict[Measure, int]:
+        return measures(self.shapes)
+
+    def finished(self) -> Model:
+        return replace(self.model, arguments={".".join(p): v for p, v in self.values.items()})
+
+
+class _Failed(BaseException):
+    """Gets past `Program.build`, which would answer an error by filling every registry."""
+
+
+class Workshop:
+    """Builds one form, and remembers what came of it."""
+
+    def __init__(self, form: Form, tensors_wanted: int = 0) -> None:
+        self.form, self.tensors_wanted = form, tensors_wanted
+        self.effort = 0
+        self.complaints: list[str] = []  # Of the latest build.
+        self.progress = 0  # The steps that the latest build took.
+        self.root: type | None = None  # The class of what was last built.
+        self._built: dict[str, Trial | None] = {}
+
+    def insist(self, values: Values) -> Trial:
+        """Build, or raise `CannotBuild`."""
+        return self._build(values, MOST_STEPS, patient=True)
+
+    def afresh(self, values: Values, most_steps: int = MOST_STEPS) -> Trial | None:
+        try:
+            return self._build(values, most_steps, patient=False)
+        except (_Failed, CannotBuild):
+            return None
+        except BadInput:
+            if run.steps <= MOST_STEPS and most_steps == MOST_STEPS:
+                raise
+            return None  # These values ask for too much.
+
+    def vary(self, base: Trial, changes: Values) -> Trial | None:
+        """The model with some other values, unless they make something fail."""
+        values = {**base.values, **changes}
+        name = self.form.spell(values)
+        if name not in self._built:
+            # A size that is tried as a depth must not take long to be found out.
+            growth = max(1, self.tensors_wanted / max(1, len(base.model.tensors)))
+            self._built[name] = self.afresh(values, SPARE_STEPS + int(3 * growth * base.steps))
+        trial = self._built[name]
+        return trial if trial and trial.faults <= base.faults else None
+
+    def telling(self, base: Trial, changes: Sequence[Change]) -> Iterator[Change]:
+        """The changes that alter keys or shapes, or fail. Most do not, so they are tried together."""
+        trial = self.vary(base, dict(changes)) if changes else base
+        if trial and trial.shapes == base.shapes:
+            return
+        if len(changes) == 1:
+            yield changes[0]
+            return
+        size = 1 if len(changes) <= 4 else -(-len(changes) // 3)
+        for start in range(0, len(changes), size):
+            yield from self.telling(base, changes[start : start + size])
+
+    def _build(self, values: Values, most_steps: int, patient: bool) -> Trial:
+        head_start = max(0, MOST_STEPS - most_steps)
+        failures: list[Any] = []
+
+        def make() -> Any:
+            run.steps, self.complaints = head_start, []
+            try:
+                root = self.form.make(values)
+            except Exception as error:
+                self.complaints.append(f"{type(error).__name__}: {error}")
+                if patient:
+                    raise
+                raise _Failed from None
+            finally:
+                failures[:] = [each for each in run.failures if " fails (" in each.reason]
+                self.complaints[:0] = [each.reason for each in failures]
+                self.progress = run.steps - head_start
+                self.effort += EFFORT_OF_A_BUILD + self.progress
+            if isinstance(root, Unknown) and not patient:
+                raise _Failed
+            self.root = type(root) if isinstance(root, Component) else None
+            return root
+
+        model = self.form.program.build(self.form.spell(values), make)
+        self.effort += EFFORT_OF_A_TENSOR * len(model.tensors)
+        model = replace(model, name=self.form.spell(values))  # A loose config may have grown.
+        return Trial(values, model, frozenset(each.text for each in failures), self.progress)
