@@ -137,7 +137,7 @@ class Old(nn.Cell):
 
     def construct(self, x):
         both = self.fused(self.second(self.first(x).tanh()))
-        return both[:, :4].tanh() * both[:, 4:]
+        return ms.ops.mul(both[:, :4].tanh(), both[:, 4:])
 
 
 class New(nn.Cell):
@@ -147,7 +147,7 @@ class New(nn.Cell):
 
     def construct(self, x):
         x = self.first(self.second(x).tanh())
-        return self.gate(x).tanh() * self.value(x)
+        return ms.ops.mul(self.gate(x).tanh(), self.value(x))
 
 
 def test_training_resumes_with_each_slot_on_its_parameter():
