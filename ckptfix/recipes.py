@@ -102,15 +102,15 @@ Recipe = Take | Reshape | Permute | Slice | Concat | Stack | Length | WeightNorm
 def inputs(recipe: Recipe) -> tuple[Recipe, ...]:
     """The recipes that this one is directly made of."""
     match recipe:
-        case Take() | Counter():
-            return ()
+        case Slice() | Reshape() | Permute() | Length():
+            return (recipe.source,)
         case Concat(parts) | Stack(parts):
             return parts
         case WeightNorm(length, direction):
             return length, direction
         case Fold():
             return tuple(_fold_inputs(recipe).values())
-    return (recipe.source,)
+    return ()
 
 
 def map_inputs(recipe: Recipe, change: Callable[[Recipe], Recipe]) -> Recipe:
@@ -137,6 +137,8 @@ def sources(recipe: Recipe) -> tuple[str, ...]:
     """The old keys that a recipe reads, in order, each once."""
     if isinstance(recipe, Take):
         return (recipe.key,)
+    if isinstance(recipe, (Slice, Reshape, Permute)):
+        return sources(recipe.source)
     return tuple(dict.fromkeys(key for part in inputs(recipe) for key in sources(part)))
 
 

@@ -28,15 +28,16 @@ def kind_of(recipe: r.Recipe, shapes: Mapping[str, r.Shape]) -> str:
 def _steps(recipe: r.Recipe) -> Iterator[type]:
     yield type(recipe)
     for part in r.inputs(recipe):
-        yield from _steps(part)
+        if not isinstance(part, r.Take):
+            yield from _steps(part)
 
 
 def formula(recipe: r.Recipe, name: Callable[[str], str]) -> str:
     """A recipe as an expression, in which `name` spells the keys. Long lists are cut short."""
+    if isinstance(recipe, r.Take):
+        return name(recipe.key)
     parts = [formula(part, name) for part in r.inputs(recipe)]
     match recipe:
-        case r.Take(key):
-            return name(key)
         case r.Reshape(_, shape):
             return f"{parts[0]}.reshape({', '.join(map(str, shape))})"
         case r.Permute(_, axes):

@@ -16,7 +16,7 @@ from ckptfix.plan import Plan, Side
 from ckptfix.plans.folding import grouped
 from ckptfix.plans.formulas import formula, kind_of
 from ckptfix.plans.simplify import Simplifier
-from ckptfix.recipes import Take, sources
+from ckptfix.recipes import Concat, Take, sources
 
 Path = tuple[str, ...]
 
@@ -91,11 +91,12 @@ class _Outliner:
         """Explain the links under `base`, by their modules `i` and `j` levels from the root."""
         for (old, new), group in grouped(links, lambda link: (link.old[:i], link.new[:j])).items():
             old_size, new_size = self.old_sizes[old], self.new_sizes[new]
-            old_goes_on = any(len(link.old) > i for link in group)
-            new_goes_on = any(len(link.new) > j for link in group)
             if (len(old), len(new)) == (i, j) and 2 * len(group) > max(old_size, new_size):
                 yield from self._counterparts(group, owner, base, i, j)
-            elif old_goes_on and (old_size >= new_size or not new_goes_on):
+                continue
+            old_goes_on = any(len(link.old) > i for link in group)
+            new_goes_on = any(len(link.new) > j for link in group)
+            if old_goes_on and (old_size >= new_size or not new_goes_on):
                 yield from self._descend(group, owner, base, i + 1, j)
             elif new_goes_on:
                 yield from self._descend(group, owner, base, i, j + 1)
@@ -147,7 +148,9 @@ class _Outliner:
             module, _, leaf = relative.rpartition(".")
             return module + _LEAF if module and leaf == _leaf(key) else relative
 
-        return formula(self.simplifier.simplify(self.plan.rules[key].recipe), name)
+        recipe = self.plan.rules[key].recipe
+        # What is joined may read better as a stack.
+        return formula(self.simplifier.simplify(recipe) if type(recipe) is Concat else recipe, name)
 
 
 def _order_edits(plan: Plan) -> Iterator[Edit]:
@@ -192,13 +195,20 @@ def _under(module: Path, key: str) -> str:
 
 def _shared(paths: Sequence[Path]) -> Path:
     least, most = min(paths), max(paths)
+    if least == most:
+        return least
     return next((least[:n] for n, part in enumerate(least) if part != most[n]), least)
 
 
 def _sizes(paths: Iterable[Path]) -> Counter[Path]:
     """How many of the paths lie at or under each module."""
     sizes: Counter[Path] = Counter()
-    for path, count in Counter(paths).items():
-        for depth in range(len(path) + 1):
-            sizes[path[:depth]] += count
+    level: dict[Path, int] = Counter(paths)
+    while level:
+        parents: dict[Path, int] = {}
+        for path, count in level.items():
+            sizes[path] = sizes.get(path, 0) + count
+            if path:
+                parents[path[:-1]] = parents.get(path[:-1], 0) + count
+        level = parents
     return sizes

@@ -79,7 +79,7 @@ def _old_class(plan: Plan, found: list[Edit]) -> str | None:
 
 
 def _instances(found: list[Edit]) -> tuple[str, ...]:
-    return tuple(fold_all(dict.fromkeys(".".join(edit.owner.new) for edit in found)))
+    return tuple(fold_all(map(".".join, dict.fromkeys(edit.owner.new for edit in found))))
 
 
 def _changes(plan: Plan, found: list[Edit], locate: Locate | None) -> Iterator[Change]:
@@ -101,4 +101,4 @@ def _changes(plan: Plan, found: list[Edit], locate: Locate | None) -> Iterator[C
 
 
 def _pattern(edit: Edit) -> tuple[object, ...]:
-    return edit.kind, skeleton(edit.old), skeleton(edit.new), skeleton(edit.reason)
+    return edit.kind, skeleton(f"{edit.old}\n{edit.new}\n{edit.reason}")
