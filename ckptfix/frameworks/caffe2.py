@@ -362,6 +362,8 @@ class ModelLayer(Component):
         outputs = [net._read(blob) for blob in self.output_schema.field_blobs()]
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
+    __call__ = run_ops
+
 
 class SamplingTrainableMixin:
     """Layers such as `FC` get their `add_ops` from here."""

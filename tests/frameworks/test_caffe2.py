@@ -44,7 +44,7 @@ def test_keys_are_the_layers_name_and_the_parameters():
 
 @pytest.mark.parametrize("record", [UNTYPED, Scalar((float, (5,)))])
 def test_a_layer_gives_the_graph_of_its_operators(record):
-    result = run(Mlp(UNTYPED, record, 3), ops.model_input("x", 0, 2))
+    result = Mlp(UNTYPED, record, 3)(ops.model_input("x", 0, 2))
 
     assert operations(result) == ["product", "add", "relu"]
     assert result.shape[1] == 3

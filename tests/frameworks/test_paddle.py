@@ -2,6 +2,7 @@
 
 import pytest
 
+from ckptfix.dataflow.unknown import Undecided, Unknown
 from ckptfix.frameworks.paddle import FRAMEWORK, NAMES
 from tests.frameworks.ports import PADDLE, fit, rows
 from tests.frameworks.twins import nodes_of, shapes
@@ -167,6 +168,20 @@ def test_calls_give_the_real_shapes(call):
 )
 def test_elements_go_where_they_really_do(call):
     PADDLE.assert_same_elements(call, (2, 4, 4, 8))
+
+
+def test_an_unknown_attr_matters_only_where_it_may_switch_a_parameter_off():
+    unknown = Unknown("not followed")
+
+    assert PADDLE.stand_in("nn.Linear(2, 3, weight_attr=u)", u=unknown).weight.shape == (2, 3)
+    with pytest.raises(Undecided):
+        PADDLE.stand_in("nn.Linear(2, 3, bias_attr=u)", u=unknown)
+
+
+def test_settings_are_kept_under_their_real_names():
+    source = "pool = nn.AdaptiveAvgPool2D(1)\n(pool._output_size, pool._data_format, pool._name)"
+
+    assert PADDLE.stand_in(source) == PADDLE.real(source)
 
 
 def test_a_shape_joins_with_lists():

@@ -45,12 +45,17 @@ def new_parameter(attr: Any, *shape: Any) -> Any:
     return ops.parameter(*shape, trainable=trainable) if wanted(attr) else None
 
 
+def new_weight(attr: Any, *shape: Any) -> Any:
+    """A parameter that its layer cannot do without, so that `attr` need not be known."""
+    return new_parameter(None if isinstance(attr, Unknown) else attr, *shape)
+
+
 def create_parameter(
     shape: Any, dtype: Any = None, name: Any = None, attr: Any = None, *args: Any, **kwargs: Any
 ) -> Any:
     if isinstance(shape, Unknown):
         return Stored(ops.random(shape))
-    return new_parameter(None if isinstance(attr, Unknown) else attr, *shape)
+    return new_weight(attr, *shape)
 
 
 def children(layer: Layer) -> Iterator[tuple[str, Any]]:

@@ -9,7 +9,7 @@ from ckptfix.dataflow import ops
 from ckptfix.dataflow.tensor import Stored, as_tensor
 from ckptfix.frameworks.common.tables import repeated
 from ckptfix.frameworks.paddle import functional
-from ckptfix.frameworks.paddle.layer import Layer, ParamAttr, new_parameter, wanted
+from ckptfix.frameworks.paddle.layer import Layer, ParamAttr, new_parameter, new_weight, wanted
 
 
 class Linear(Layer):
@@ -24,7 +24,7 @@ class Linear(Layer):
         name: Any = None,
     ) -> None:
         super().__init__()
-        self.weight = new_parameter(weight_attr, in_features, out_features)
+        self.weight = new_weight(weight_attr, in_features, out_features)
         self.bias = new_parameter(bias_attr, out_features)
 
     def forward(self, input: Any) -> Any:
@@ -42,7 +42,7 @@ class Bilinear(Layer):
         name: Any = None,
     ) -> None:
         super().__init__()
-        self.weight = new_parameter(weight_attr, out_features, in1_features, in2_features)
+        self.weight = new_weight(weight_attr, out_features, in1_features, in2_features)
         self.bias = new_parameter(bias_attr, 1, out_features)
 
     def forward(self, x1: Any, x2: Any) -> Any:
@@ -64,7 +64,7 @@ class Embedding(Layer):
         self._num_embeddings, self._embedding_dim = num_embeddings, embedding_dim
         self._padding_idx = padding_idx
         attr = ParamAttr(trainable=False) if _freeze is True else weight_attr
-        self.weight = new_parameter(attr, num_embeddings, embedding_dim)
+        self.weight = new_weight(attr, num_embeddings, embedding_dim)
 
     def forward(self, x: Any) -> Any:
         return ops.gather(self.weight, 0, x)
@@ -80,7 +80,7 @@ class PReLU(Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__()
-        self._weight, self._data_format = new_parameter(weight_attr, num_parameters), data_format
+        self._weight, self._data_format = new_weight(weight_attr, num_parameters), data_format
 
     def forward(self, x: Any) -> Any:
         return functional.prelu(x, self._weight, self._data_format)
@@ -115,7 +115,7 @@ class _ConvNd(Layer):
         )
         self._padding, self._padding_mode, self._data_format = padding, padding_mode, data_format
         first, second = (out_channels, in_channels)[:: -1 if self._transposed else 1]
-        self.weight = new_parameter(weight_attr, first, second // groups, *self._kernel_size)
+        self.weight = new_weight(weight_attr, first, second // groups, *self._kernel_size)
         self.bias = new_parameter(bias_attr if bias else False, out_channels)
 
     def forward(self, x: Any, output_size: Any = None) -> Any:
@@ -307,7 +307,7 @@ class HSigmoidLoss(Layer):
     ) -> None:
         super().__init__()
         nodes = num_classes if is_custom else num_classes - 1
-        self.weight = new_parameter(weight_attr, nodes, feature_size)
+        self.weight = new_weight(weight_attr, nodes, feature_size)
         self.bias = new_parameter(bias_attr, nodes, 1)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -330,7 +330,7 @@ class AdaptiveLogSoftmaxWithLoss(Layer):
     ) -> None:
         super().__init__()
         size = cutoffs[0] + len(cutoffs)
-        self.head_weight: Stored = new_parameter(weight_attr, in_features, size)
+        self.head_weight: Stored = new_weight(weight_attr, in_features, size)
         self.head_bias = ops.parameter(size) if head_bias and wanted(bias_attr) else None
 
     def forward(self, input: Any, label: Any) -> Any:

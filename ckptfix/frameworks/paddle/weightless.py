@@ -23,14 +23,14 @@ def _padding(count: int, x: Any, padding: Any, **settings: Any) -> Any:
 def _by_rank(n: int) -> dict[str, Row]:
     window: dict[str, Any] = {"stride": None, "padding": 0}
     averaged = {"ceil_mode": False, "exclusive": True, "divisor_override": None}
-    last = {"data_format": None}
+    last = {"data_format": ("NCL", "NCHW", "NCDHW")[n - 1]}
     pad = partial(_padding, n)
     rows: dict[str, Row] = {
         "MaxPool": _row(
             f"max_pool{n}d", "kernel_size", **window, return_mask=False, ceil_mode=False, **last
         ),
         "AvgPool": _row(f"avg_pool{n}d", "kernel_size", **window, **averaged, **last),
-        "AdaptiveAvgPool": _row(f"adaptive_avg_pool{n}d", "output_size data_format"),
+        "AdaptiveAvgPool": _row(f"adaptive_avg_pool{n}d", "output_size", **last),
         "MaxUnPool": WEIGHTLESS[f"MaxUnpool{n}d"],
         "Pad": (pad, {"padding": None, "mode": "constant", "value": 0.0, **last}),
         "ConstantPad": (pad, {"padding": None, "value": 0.0, **last}),
@@ -82,4 +82,17 @@ _ROWS: dict[str, Row] = {
     "UpsamplingNearest2D": _row("interpolate", f"{_RESIZE} data_format", mode="nearest"),
     "UpsamplingBilinear2D": _row("interpolate", f"{_RESIZE} data_format", mode="bilinear"),
 }
-LAYERS = weightless_layers(_ROWS, Layer)
+
+
+class _Weightless(Layer):
+    """Paddle keeps most settings under a leading underscore."""
+
+    _name = None
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") and name[1:] in self.__dict__:
+            return self.__dict__[name[1:]]
+        return super().__getattr__(name)
+
+
+LAYERS = weightless_layers(_ROWS, _Weightless)
