@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from ckptfix.errors import BadInput
 from ckptfix.matching import answers as user
 from ckptfix.matching import doubts
 from ckptfix.matching.alignment import Alignment, Reading
@@ -14,16 +15,54 @@ from ckptfix.matching.holdings import Holdings, saved_state
 from ckptfix.matching.stock import Stock
 from ckptfix.model import Evidence, Model
 from ckptfix.plan import Answers, Plan, Rule
-from ckptfix.recipes import Counter, sources
+from ckptfix.recipes import Counter, Shape, Take, sources
 
 
 def align(
     old: Model, new: Model, answers: Answers | None = None, evidence: Evidence | None = None
 ) -> Plan:
     """Return the plan that gives each new weight the old one that did its job."""
-    before = Holdings.of(old, saved_state(old, evidence or Evidence()))
-    after = Holdings.of(new)
-    given = user.resolve(answers or Answers(), before, after)
+    answers, state = answers or Answers(), saved_state(old, evidence or Evidence())
+    alignment, plan = _align(old, new, answers, state)
+    if plan.questions or not new.assumed:
+        return plan
+
+    def agrees(other_old: Model, other_new: Model) -> bool | None:
+        try:
+            _, other = _align(other_old, other_new, answers, state)
+        except BadInput:  # An answer names a key that these models lack.
+            return False
+        return _same_recipes(plan, other, state)
+
+    return replace(plan, questions=tuple(new.assumed(agrees, _looks_inside(alignment, plan))))
+
+
+def _looks_inside(alignment: Alignment, plan: Plan) -> bool:
+    """Whether more than whole tensors and their names went into the plan."""
+    parts = (part for view in (alignment.old, alignment.new) for part in view.sites.of_part)
+    moves_values = any(not isinstance(rule.recipe, Take | Counter) for rule in plan.rules.values())
+    return moves_values or bool(plan.notes) or any(part.selection for part in parts)
+
+
+def _same_recipes(plan: Plan, other: Plan, state: Mapping[str, Shape] | None) -> bool | None:
+    ours, theirs = (
+        {
+            key: rule.recipe
+            for key, rule in each.rules.items()
+            if state is None or all(source in state for source in sources(rule.recipe))
+        }
+        for each in (plan, other)
+    )
+    if other.questions:
+        return None if theirs.items() <= ours.items() else False
+    return ours == theirs
+
+
+def _align(
+    old: Model, new: Model, answers: Answers, state: Mapping[str, Shape] | None
+) -> tuple[Alignment, Plan]:
+    before, after = Holdings.of(old, state), Holdings.of(new)
+    given = user.resolve(answers, before, after)
     mapped = {stock for pair in given.mapped for stock in pair}
     rebuilt = set(rebuilt_buffers(before, after)) - mapped
     left_out = rebuilt | set(_answered(before, given.dropped)) | set(_answered(after, given.fresh))
@@ -42,7 +81,7 @@ def align(
             alignment, other = attempt(reading)
             if len(other.questions) < len(plan.questions):
                 plan, waiting = other, [*alignment.other_readings(), *waiting]
-    return plan
+    return alignment, plan
 
 
 def _answered(held: Holdings, keys: frozenset[str]) -> Iterator[Stock]:

@@ -11,6 +11,10 @@ from ckptfix.recipes import Shape
 
 if TYPE_CHECKING:
     from ckptfix.dataflow.graph import Dataflow
+    from ckptfix.plan import Question
+
+# Whether another old and new model give the same plan. None if theirs is too incomplete to tell.
+Agrees = Callable[["Model", "Model"], bool | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +70,9 @@ class Model:
     modules: Mapping[str, ModuleInfo]  # By path, parents first.
     tensors: Mapping[str, TensorInfo]  # By key, in the order of saving.
     parameters: tuple[str, ...]  # Keys as `parameters()` yields them.
-    dataflow: Callable[[], Dataflow]  # Traced on first use.
+    dataflow: Callable[..., Dataflow]  # Traced on first use; see `tracing.trace`.
     gaps: tuple[Gap, ...] = ()
     arguments: Mapping[str, Any] = field(default_factory=dict)  # Those that were learned.
+    # On the new model of a pair: questions about assumed arguments on which the plan depends. It
+    # is told whether the plan looks inside tensors, since only then can every argument matter.
+    assumed: Callable[[Agrees, bool], Sequence[Question]] | None = None

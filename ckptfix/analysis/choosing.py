@@ -11,6 +11,7 @@ from ckptfix.analysis.arguments.carrying import carry
 from ckptfix.analysis.arguments.form import Form
 from ckptfix.analysis.arguments.learning import Instance
 from ckptfix.analysis.arguments.representative import representative
+from ckptfix.analysis.arguments.rivals import Rivals
 from ckptfix.analysis.arguments.starting import Start
 from ckptfix.analysis.arguments.trials import Workshop, template
 from ckptfix.analysis.program import CannotBuild, Program
@@ -64,7 +65,7 @@ def samples(
 
 
 def _finished(old: Instance, new: Instance) -> tuple[Model, Model]:
-    return old.trial.finished(), new.trial.finished()
+    return old.trial.finished(), replace(new.trial.finished(), assumed=Rivals(old, new).questions)
 
 
 def _exact(program: Program, evidence: Evidence) -> Model:

@@ -142,7 +142,9 @@ def carry(old: Instance, program: Program, name: str, evidence: Evidence) -> Ins
     ]
     trial = _Accounting(shop, old, trial, free).settle([old.form.value(values, p) for p in orphans])
     fixed = frozenset({*links, *stated})
-    return Instance(shop, with_harmless_guesses(shop, trial, fixed), frozenset(stated))
+    return Instance(
+        shop, with_harmless_guesses(shop, trial, fixed), frozenset(stated), namesakes=links
+    )
 
 
 def _with_most(start: Start, carried: Values, links: dict[Path, Path]) -> Trial:

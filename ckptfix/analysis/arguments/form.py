@@ -17,6 +17,7 @@ from ckptfix.analysis.python.functions import Function
 from ckptfix.analysis.python.records import FIELDS, MISSING
 from ckptfix.analysis.python.state import run
 from ckptfix.dataflow.unknown import Unknown
+from ckptfix.errors import Position
 from ckptfix.frameworks.base import Component
 
 DEEPEST_CONFIG = 3
@@ -95,6 +96,10 @@ class Form:
         self.calls: dict[Path, Call] = {}
         self.arguments: dict[Path, Argument] = {}
         self.add_call((), name, maker or program.maker(name))
+
+    def position(self) -> Position | None:
+        locate = getattr(self.calls[()].maker, "__defined_at__", None)
+        return locate() if locate else None
 
     def value(self, values: Values, path: Path) -> Any:
         return values[path] if path in values else self.arguments[path].default

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 from ckptfix.analysis.arguments import given, options
 from ckptfix.analysis.arguments.fit import Fit, Saved, readings
@@ -29,6 +30,7 @@ class Instance:
     stated: frozenset[Path] = frozenset()  # Typed or configured.
     saved: Saved | None = None
     is_typed: bool = False  # Then even a default is what the user asked for.
+    namesakes: Mapping[Path, Path] = field(default_factory=dict)  # Its arguments to the old ones.
 
     @classmethod
     def typed(cls, shop: Workshop, model: Model, values: Values) -> Instance:
@@ -38,6 +40,9 @@ class Instance:
     @property
     def form(self) -> Form:
         return self.shop.form
+
+    def value(self, path: Path) -> Any:
+        return self.form.value(self.trial.values, path)
 
     @cached_property
     def fit(self) -> Fit:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 from ckptfix.analysis.arguments.form import Form
 from ckptfix.analysis.arguments.values import Path, Values
@@ -26,6 +26,7 @@ COUNT = -1
 Measure = tuple[str, int]  # A key and one of its axes, or the text before an index and COUNT.
 Shapes = Mapping[str, Sequence[int | None] | None]
 Change = tuple[Path, Any]
+T = TypeVar("T")
 _INDEX = re.compile(r"\d+")
 
 
@@ -50,6 +51,18 @@ def measures(shapes: Shapes) -> dict[Measure, int]:
             if size is not None:
                 found[key, axis] = size
     return found
+
+
+def groups(items: Sequence[T], is_harmless: Callable[[Sequence[T]], bool]) -> Iterator[T]:
+    """The items that are not harmless. Most are, so they are tested many at a time."""
+    if not items or is_harmless(items):
+        return
+    if len(items) == 1:
+        yield items[0]
+        return
+    size = 1 if len(items) <= 4 else -(-len(items) // 3)
+    for start in range(0, len(items), size):
+        yield from groups(items[start : start + size], is_harmless)
 
 
 @dataclass(eq=False)
@@ -112,16 +125,13 @@ class Workshop:
         return trial if trial and trial.faults <= base.faults else None
 
     def telling(self, base: Trial, changes: Sequence[Change]) -> Iterator[Change]:
-        """The changes that alter keys or shapes, or fail. Most do not, so they are tried together."""
-        trial = self.vary(base, dict(changes)) if changes else base
-        if trial and trial.shapes == base.shapes:
-            return
-        if len(changes) == 1:
-            yield changes[0]
-            return
-        size = 1 if len(changes) <= 4 else -(-len(changes) // 3)
-        for start in range(0, len(changes), size):
-            yield from self.telling(base, changes[start : start + size])
+        """The changes that alter keys or shapes, or fail."""
+
+        def is_silent(group: Sequence[Change]) -> bool:
+            trial = self.vary(base, dict(group))
+            return trial is not None and trial.shapes == base.shapes
+
+        return groups(changes, is_silent)
 
     def _build(self, values: Values, most_steps: int, patient: bool) -> Trial:
         head_start = max(0, MOST_STEPS - most_steps)
