@@ -18,7 +18,6 @@ from ckptfix.dataflow.unknown import Unknown
 from ckptfix.frameworks.base import Component
 from ckptfix.model import Gap, Model, ModuleInfo, TensorInfo
 
-
 _OWN_SAVING = ("state_dict", "_save_to_state_dict", "get_extra_state")
 
 
@@ -39,7 +38,7 @@ def _walk(module: Component, path: str, above: frozenset[int]) -> Iterator[tuple
 
 
 def _shape(tensor: Stored) -> tuple[int | None, ...] | None:
-    if OPAQUE <= tensor.node.guessed:
+    if tensor.node.guessed >= OPAQUE:
         return None
     return tuple(size if isinstance(size, int) else None for size in tensor.shape)
 

@@ -73,7 +73,7 @@ class Program:
         """A lookup may have failed because the calls and decorators that fill it have not run."""
         with run.anew():
             modules = list(self.module.importer.modules.values())
-            return any([each.register_all() for each in modules])
+            return sum(each.register_all() for each in modules) > 0
 
     def _build(self, name: str, make: Callable[[], Any]) -> Model:
         remedy = f"check its arguments, as in '{self.spec.file}::{name.partition('(')[0]}(...)'"

@@ -143,15 +143,14 @@ def _peel(digits: list[Digit], size: Size, from_left: bool) -> Axis | None:
             return None
         digit = rest.pop()
         have = resolve(digit.size)
-        symbolic = not isinstance(have, int)
         # A plain number inside a symbolic size is not evidence that a later digit divides it.
-        exact = symbolic or isinstance(size, int) or size.factor % have == 0
+        exact = not isinstance(have, int) or isinstance(size, int) or size.factor % have == 0
         if exact and (remaining := sizes.divide(size, have)) is not None:
             taken.append(digit)
             size = remaining
             continue
         other = sizes.divide(have, size)
-        if other is None or (symbolic and digit.source.tag == BATCH):
+        if other is None or (not isinstance(have, int) and digit.source.tag == BATCH):
             return None
         outer, inner = (size, other) if from_left else (other, size)
         slow = Digit(digit.source, outer, sizes.times(digit.stride, inner))

@@ -78,6 +78,7 @@ class Recording:
     framework: str = "torch"  # Whose spelling of tensor methods applies.
     open_ranks: set[str] = field(default_factory=set)  # Inputs whose rank may still be raised.
     undecided: list[Any] = field(default_factory=list)  # Unknown conditions being followed.
+    unrolls_stacks: bool = False
     nodes: int = 0
 
     def misfit(self, *nodes: Node, by: int = 1) -> None:

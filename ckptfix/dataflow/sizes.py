@@ -6,7 +6,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable
 from fractions import Fraction
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ckptfix.dataflow.unknown import COMPARISONS, Undecided, Unknown
 
@@ -48,6 +48,12 @@ class Symbol(Unknown):
         return float(self.__index__())
 
     __int__ = __index__  # type: ignore[assignment]
+
+    if TYPE_CHECKING:  # They are set below, along with the other operators.
+
+        def __add__(self, other: Any) -> Any: ...
+
+        __radd__ = __sub__ = __rsub__ = __add__
 
 
 Size = int | Symbol

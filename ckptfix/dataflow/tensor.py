@@ -148,7 +148,9 @@ class Stored(Tensor):
         """Stay the same weight, and remember how its starting value was made."""
         after = result.node
         operands = tuple(self.initial if each is self.node else each for each in after.inputs)
-        if after.op == "weight" or any(each.depends for each in operands):  # It gathers something as the model runs.
+        if after.op == "weight" or any(
+            each.depends for each in operands
+        ):  # It gathers something as the model runs.
             self.initial = Node("gathered", (), (), self.initial.axes)
         else:
             self.initial = Node(after.op, operands, after.arguments, self.initial.axes)
@@ -226,7 +228,8 @@ def as_tensor(value: Any) -> Tensor:
         if any(isinstance(each, Tensor) for each in value):
             stacked: Tensor = OPERATORS["stack"](value, 0)
             return stacked
-        axes, level = [], value
+        axes = []
+        level: Any = value
         while isinstance(level, tuple | list | range):
             axes.append(new_axis(len(level), fixed=True))
             level = level[0] if level else 0

@@ -42,9 +42,12 @@ class Unknown:
     def _absorb(self, other: Any = None) -> Any:
         return NotImplemented if isinstance(other, Traced) else Unknown(self.reason, self.where)
 
+    def __getitem__(self, key: Any) -> Unknown:
+        return Unknown(self.reason, self.where)
+
     __bool__ = __index__ = __int__ = __float__ = __len__ = __iter__ = __contains__ = _refuse
     __str__ = __format__ = _refuse
-    __neg__ = __pos__ = __abs__ = __invert__ = __round__ = __getitem__ = _absorb
+    __neg__ = __pos__ = __abs__ = __invert__ = __round__ = _absorb
     __floor__ = __ceil__ = _absorb
 
 

@@ -28,6 +28,7 @@ class Reading:
     folded: frozenset[Stock] = frozenset()  # Statistics of old batch norms.
     unstacked: frozenset[Stock] = frozenset()
     uncut: frozenset[str] = frozenset()
+    unrolled: bool = False
 
 
 class View:
@@ -35,7 +36,8 @@ class View:
 
     def __init__(self, held: Holdings, left_out: Set[Stock], reading: Reading) -> None:
         self.held = held
-        self.graph = Graph.of(held.model.dataflow(), held.stocks, left_out)
+        flow = held.model.dataflow(unrolled=True) if reading.unrolled else held.model.dataflow()
+        self.graph = Graph.of(flow, held.stocks, left_out)
         if reading.folded:
             self.graph.fold_batch_norms(reading.folded)
         splitter = Splitter(self.graph, reading.uncut)
@@ -221,6 +223,7 @@ class Alignment:
             if folded:
                 yield replace(self.reading, folded=frozenset(folded))
         if stacked := {s for s in (*olds, *news) if len(s.shape or ()) == 3}:
+            yield replace(self.reading, unrolled=True)
             yield replace(self.reading, unstacked=frozenset(stacked))
         # One side may slice what the other passes on whole.
         uncut = {

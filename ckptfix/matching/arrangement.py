@@ -65,15 +65,38 @@ def _suppliers(node: Node, position: int) -> list[bool]:
     return [by == position for by in node.detail.suppliers if by in (position, None)]
 
 
-def _corresponding_axes(link: Link) -> dict[int, int] | None:
+def _by_role(link: Link, sites: tuple[Site, Site] | None, channels: Channels) -> list[list[int]]:
+    """Each part's axes of more than one element, in the order of their roles."""
+    parts = link.old, link.new
+    stored = [[n for n, size in enumerate(part.shape) if size != 1] for part in parts]
+    in_product = sites and sites[0].node.op == "product"
+    if not in_product and len(stored[1]) == 2:  # It may reach a product with others, as a mask.
+        summed = [
+            [n for n in axes if part.sources.get(n) in spaces.summed]
+            for part, axes, spaces in zip(parts, stored, (channels.old, channels.new), strict=True)
+        ]
+        if all(len(each) == 1 for each in summed):
+            pairs = zip(stored, summed, strict=True)
+            return [sorted(axes, key=last.__contains__) for axes, last in pairs]
+    if not sites or not (in_product or len(stored[1]) > 1):
+        return stored
+    (old_roles, old_split), (new_roles, new_split) = map(roles, sites)
+    if old_split != new_split:
+        raise Unclear("it is viewed in another shape before it is used")
+    return [[n for group in each for n in group] for each in (old_roles, new_roles)]
+
+
+def _corresponding_axes(link: Link, channels: Channels) -> dict[int, int] | None:
     """For each new axis of more than one element, the old one. None if they are regrouped."""
+    uses: Sequence[tuple[Site, Site] | None] = link.uses[:8] if link.uses else [None]
+    first, *others = (_matched(link, *_by_role(link, sites, channels)) for sites in uses)
+    if any(each != first for each in others):
+        raise Unclear("it is transposed in some of its uses and not in others")
+    return first
+
+
+def _matched(link: Link, olds: list[int], news: list[int]) -> dict[int, int] | None:
     old, new = link.old.shape, link.new.shape
-    olds, news = ([n for n, size in enumerate(shape) if size != 1] for shape in (old, new))
-    if link.sites and (len(news) > 1 or link.sites[0].node.op == "product"):
-        (old_roles, old_split), (new_roles, new_split) = map(roles, link.sites)
-        if old_split != new_split:
-            raise Unclear("it is viewed in another shape before it is used")
-        olds, news = ([n for group in each for n in group] for each in (old_roles, new_roles))
     if [old[n] for n in olds] == [new[n] for n in news]:
         return dict(zip(news, olds, strict=True))
     by_size = {old[n]: n for n in olds}
@@ -102,12 +125,10 @@ class Piece:
     ) -> None:
         self.link, self.source, self.old_shape = link, source, old_shape
         self.taken: dict[int, Sequence[int]] = dict(link.old.selection)
-        self.axes = _corresponding_axes(link) if channels else None
+        self.axes = _corresponding_axes(link, channels) if channels else None
         for new, old in (self.axes or {}).items():
-            size, sources = (
-                link.new.shape[new],
-                (link.old.sources.get(old), link.new.sources.get(new)),
-            )
+            size = link.new.shape[new]
+            sources = link.old.sources.get(old), link.new.sources.get(new)
             if channels and size and sources[0] and sources[1]:
                 if order := channels.order(sources[0], sources[1], size):
                     rows = self.taken.get(old, range(size))

@@ -10,11 +10,12 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
 from ckptfix.dataflow.axes import COPY, Axis, Digit, Mark, Source, along
-from ckptfix.dataflow.graph import Node
+from ckptfix.dataflow.graph import Depends, Node
 from ckptfix.dataflow.sizes import resolve, same
 from ckptfix.matching.groups import Groups
 from ckptfix.matching.pairing import unique_pairs
@@ -72,6 +73,24 @@ class Spaces:
         self.marks: dict[Source, set[Mark]] = defaultdict(set)
         for mark in (mark for node in graph.recorded for mark in node.marks):
             self.marks[self.find(mark.source)].add(mark._replace(source=self.find(mark.source)))
+
+    @cached_property
+    def summed(self) -> set[Source]:
+        """The axes of weights that a product sums over, whatever they are combined with first."""
+        groups, summed = Groups[Source](), list[Source]()
+        sources: set[Source] = set()
+        for node in self.graph.recorded:
+            if node.op == "product":
+                for operand, axes in zip(node.inputs, node.detail.summed, strict=True):
+                    if operand.depends is Depends.WEIGHTS and node.depends is Depends.INPUTS:
+                        summed += [d.source for at in axes for d in operand.axes[at].digits]
+            elif node.depends is Depends.WEIGHTS:
+                for a, b in node.joins:
+                    if a.whole and b.whole:
+                        groups.join(a.whole, b.whole)
+                        sources |= {a.whole, b.whole}
+        roots = set(map(groups.find, summed))
+        return {*summed, *(each for each in sources if groups.find(each) in roots)}
 
     def find(self, source: Source) -> Source:
         return self._groups.find(source)
@@ -244,7 +263,7 @@ class Channels:
         return None if suits is None or None in suits else suits[0]
 
     def _compare(self, old: Axis, new: Axis, size: int) -> tuple[Order, bool] | Unclear:
-        """The order that turns one axis into the other, and whether they are surely counterparts."""
+        """The order that turns one axis into the other, and whether the two surely correspond."""
         key = (old.whole or old, new.whole or new)
         if key not in self._compared:
             self._compared[key] = None, False

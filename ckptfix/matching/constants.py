@@ -21,7 +21,8 @@ _EXACT = (
     | SELECTION
     | PREDICATES
     | {
-        *"arange full scalar literal eye tril triu cat assign gather where sum cumsum flip roll".split(),
+        *"arange full scalar literal eye tril triu cat assign gather where sum cumsum".split(),
+        *"flip roll".split(),
         *"add sub mul neg abs floordiv mod not and or maximum minimum clamp to_int".split(),
     }
 )

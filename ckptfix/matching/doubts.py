@@ -10,6 +10,7 @@ from glob import escape
 from ckptfix.dataflow.axes import Source
 from ckptfix.dataflow.graph import Depends, Node
 from ckptfix.matching.alignment import Alignment, View
+from ckptfix.matching.channels import Origins
 from ckptfix.matching.drafting import Draft, locate
 from ckptfix.matching.holdings import Holdings, under
 from ckptfix.matching.judging import Link
@@ -30,6 +31,7 @@ class Unit:
         self.keys = tuple(key for stock in stocks for key in held.keys_in(stock))
         prefix = first.key.rpartition(".")[0]
         module = held.model.modules.get(first.layer)
+        self.globs: tuple[str, ...]
         whole = len(stocks) > 1 and module and module.builtin and prefix
         if whole and sum(under(key, prefix) for key in held.model.tensors) == len(self.keys):
             self.name, self.globs = prefix, (f"{escape(prefix)}.*",)
@@ -171,22 +173,20 @@ def about_layout(alignment: Alignment, draft: Draft) -> Iterator[Question]:
 
 
 def _concatenations(
-    view: View, origins: object
+    view: View, origins: Origins
 ) -> Iterator[tuple[Node, Source, tuple[Hashable, ...]]]:
     """Concatenations of channels, each with what tells its operands apart."""
     for node in view.graph.recorded:
-        source = (
-            node.axes[node.arguments[0]].whole if node.op == "cat" and node.joins != () else None
-        )
+        source = node.axes[node.arguments[0]].whole if node.op == "cat" and node.where else None
         if source and source.members and node.depends is Depends.INPUTS:
             if not any(a.tag or each.depends is Depends.WEIGHTS for each, a in source.members):
-                keys = tuple(origins(each)[Level.KINDS] for each in node.inputs)  # type: ignore[operator]
+                keys = tuple(origins(each)[Level.KINDS] for each in node.inputs)
                 if len(set(keys)) == len(keys):
                     yield node, source, keys
 
 
 def _unexplained_orders(alignment: Alignment) -> Iterator[tuple[Link, str]]:
-    """A concatenation whose order changed, where its channels were lost before they met a weight."""
+    """Concatenations whose order changed, and whose channels were lost on the way."""
     orders: dict[Hashable, set[tuple[Hashable, ...]]] = defaultdict(set)
     for _, _, keys in _concatenations(alignment.old, alignment.origins[0]):
         orders[frozenset(keys)].add(keys)
@@ -253,11 +253,13 @@ def notes(alignment: Alignment, draft: Draft) -> Iterator[Note]:
     if changed:
         layers = list(dict.fromkeys(stock.layer or stock.key for stock in changed))
         more = f" and {len(layers) - 3} more" if len(layers) > 3 else ""
-        message = f"the computation around {', '.join(layers[:3])}{more} changed or is written differently"
+        around = ", ".join(layers[:3]) + more
+        message = f"the computation around {around} changed or is written differently"
         yield Note(message, locate(changed[0].where), tuple(dict.fromkeys(s.key for s in changed)))
     unseen = [x.new.stock for x in links if not x.sites and x.basis == "name"]
     if unseen := [stock for stock in unseen if stock.info and stock.info.parameter]:
-        message = f"names alone decided for {len(unseen)} of the weights, such as {unseen[0].key}, as no use was seen"
+        which = f"{unseen[0].key} and {len(unseen) - 1} more" if unseen[1:] else unseen[0].key
+        message = f"names alone decided for {which}, as no use was seen"
         yield Note(
             message + _unfollowed(alignment), locate(unseen[0].where), tuple(s.key for s in unseen)
         )

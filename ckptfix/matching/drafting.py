@@ -109,14 +109,17 @@ class Drafter:
             raise Unclear("its shape could not be followed, and no checkpoint shows it")
         return self.old.shapes[stock.key]
 
+    def _arithmetic_changed(self, link: Link) -> bool:
+        before = _uses(self.alignment.old.sites.of_part.get(link.old, ()))
+        after = _uses(self.alignment.new.sites.of_part.get(link.new, ()))
+        if before and after and before.isdisjoint(after):
+            return True
+        return before != after and any(_uses([old]) != _uses([new]) for old, new in link.uses)
+
     def _piece(self, link: Link) -> Piece:
-        stock, sites = link.old.stock, (self.alignment.old.sites, self.alignment.new.sites)
+        stock = link.old.stock
         try:
-            before, after = (
-                _uses(sites[0].of_part.get(link.old, ())),
-                _uses(sites[1].of_part.get(link.new, ())),
-            )
-            if before and after and before.isdisjoint(after):
+            if self._arithmetic_changed(link):
                 raise Unclear("the arithmetic on the weight itself changed")
             return Piece(link, stock.recipe, self._shape(stock), self.alignment.channels)
         except Unclear:

@@ -46,6 +46,7 @@ class Link:
     sites: tuple[Site, Site] | None
     level: Level  # Of the agreement around it.
     basis: str  # "use", "name", "answer" or "layer".
+    uses: list[tuple[Site, Site]] = field(default_factory=list)  # `sites` is the closest of these.
 
 
 @dataclass
@@ -111,7 +112,8 @@ class Judge:
         """The best fit of any two uses, were the parts in `guess` paired that way."""
 
         def token(site: Site) -> Hashable:
-            return (guess[site.part] or site) if site.part in guess else self.token(site)
+            guessed = site.part and site.part in guess
+            return (guess[site.weight] or site) if guessed else self.token(site)
 
         olds = self.pairing.old.of_part[old][:4] if old else []
         news = self.pairing.new.of_part[new][:4]
@@ -124,12 +126,12 @@ class Judge:
         for new, old in pairing.old_of.items():
             level = pairing.certain.get(new)
             level = fit(old, new, self.token).worst if level is None else level
-            known = best.get((old.weight, new.weight))
-            if known is None or level < known.level:
-                basis = "use" if level <= Level.OUTLINE else "name"
-                best[old.weight, new.weight] = Link(
-                    old.weight, new.weight, (old, new), level, basis
-                )
+            parts = old.weight, new.weight
+            link = best.setdefault(parts, Link(*parts, None, Level.NONE, "name"))
+            link.uses.append((old, new))
+            if link.sites is None or level < link.level:
+                link.sites, link.level = (old, new), level
+                link.basis = "use" if level <= Level.OUTLINE else "name"
         return iter(best.values())
 
     def displaced(self) -> list[list[Part]]:

@@ -46,7 +46,7 @@ def _units(
         home = homes[stock]
         name = stock.path[len(home) :].lstrip(".").partition(".")[0]
         grouped[f"{home}.{name}".lstrip(".")].append(stock)
-    units = {}
+    units: dict[tuple[Stock, ...], Hashable] = {}
     for path, members in grouped.items():
         members.sort(key=lambda each: each.path)
         module = held.model.modules.get(path)
@@ -97,11 +97,9 @@ def follow_layers(
     new_homes = {s: next(x for x in ancestors(s.path) if x in homes.inhabited) for s in idle[1]}
     ours, theirs = _units(idle[0], old_homes, old), _units(idle[1], new_homes, new)
     keyed = [((at, how), unit) for unit, how in ours.items() for at in homes.of(unit[0].path)[1]]
-    candidates = list(
-        unique_pairs(keyed, [((new_homes[u[0]], how), u) for u, how in theirs.items()])
-    )
-    for sources, targets in candidates:
-        if sum(each is sources for each, _ in candidates) == 1:
+    unique = list(unique_pairs(keyed, [((new_homes[u[0]], how), u) for u, how in theirs.items()]))
+    for sources, targets in unique:
+        if sum(each is sources for each, _ in unique) == 1:
             for source, target in zip(sources, targets, strict=True):
                 take(source, target)
     return found

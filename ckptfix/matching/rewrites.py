@@ -194,11 +194,9 @@ def _folded(
     scale: Stock | None,
     shift: Stock | None,
 ) -> tuple[Stock, Stock]:
-    gain = scale and scale.recipe
+    gain, before, after = (each.recipe if each else None for each in (scale, bias, shift))
     weight = Fold(kernel.recipe, axis, variance.recipe, eps, gain)
-    offset = Fold(
-        bias and bias.recipe, 0, variance.recipe, eps, gain, mean.recipe, shift and shift.recipe
-    )
+    offset = Fold(before, 0, variance.recipe, eps, gain, mean.recipe, after)
     behind = tuple(each for each in (bias, mean, variance, scale, shift) if each)
     key = bias.key if bias else f"{kernel.key.rpartition('.')[0]}.bias".lstrip(".")
     return (

@@ -23,7 +23,8 @@ SCRIPTED = "__scripted__"  # Marks a class that a script defined.
 _SAFE_DUNDERS = frozenset(
     f"__{name}__"
     for name in (
-        *"name qualname module doc class bases mro init new call init_subclass post_init".split(),
+        *"name qualname module doc class bases mro init new call init_subclass".split(),
+        *"post_init".split(),
         *"len iter next contains getitem setitem delitem enter exit repr str hash bool".split(),
         *"annotations members version all get set iadd class_getitem dataclass_fields".split(),
         *ARITHMETIC,
@@ -159,7 +160,7 @@ def _of_tensor(tensor: Tensor, name: str) -> Any:
         return Tensor
     if name[:1] == "_" or AttributeError in run.catching[-1:]:
         raise AttributeError(f"a tensor has no attribute '{name}'")
-    if OPAQUE <= tensor.node.guessed:  # It may be no tensor at all, but a record of several.
+    if tensor.node.guessed >= OPAQUE:  # It may be no tensor at all, but a record of several.
         return ops.item(tensor, name)
     return lambda *args, **kwargs: ops.opaque(name, tensor, *args, **kwargs)
 
@@ -192,7 +193,7 @@ def _set_on_tensor(tensor: Tensor, name: str, value: Any) -> None:
     if not isinstance(tensor, Stored):
         tensor.attributes[name] = value
     elif name == "data":
-        if isinstance(value, Tensor) and not OPAQUE <= value.node.guessed:
+        if isinstance(value, Tensor) and not value.node.guessed >= OPAQUE:
             tensor.refill(value)
     elif name in ("requires_grad", "trainable", "stop_gradient"):
         tensor.trainable = tensor.parameter and value is not (name == "stop_gradient")

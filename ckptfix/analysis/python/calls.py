@@ -9,11 +9,14 @@ from functools import reduce
 from types import BuiltinMethodType, MethodType
 from typing import Any
 
+import libcst as cst
+
 from ckptfix.analysis.python import operators
 from ckptfix.analysis.python.attributes import delete_attribute, get_attribute, set_attribute
 from ckptfix.analysis.python.branches import truth
+from ckptfix.analysis.python.classes import make_class
 from ckptfix.analysis.python.iteration import Uncounted
-from ckptfix.analysis.python.opaque import Opaque, recover
+from ckptfix.analysis.python.opaque import RAISED_AT, Opaque, recover
 from ckptfix.analysis.python.state import Frame, Internal, run
 from ckptfix.dataflow import ops, sizes
 from ckptfix.dataflow.graph import recording
@@ -88,10 +91,12 @@ def _any_or_all(settling: bool) -> Callable[[Any], Any]:
     return decide
 
 
+def _prod(values: Any, start: Any = 1) -> Any:
+    return reduce(operators.BINARY[cst.Multiply], values, start)
+
+
 def _type(value: Any, *rest: Any) -> Any:
     if rest:
-        from ckptfix.analysis.python.classes import make_class
-
         return make_class(value, *rest)
     return value.attribute("__class__") if isinstance(value, Opaque) else type(value)
 
@@ -121,8 +126,8 @@ def _eval(frame: Frame, text: Any) -> Any:
 
 
 _PURE = """abs ascii bin bool bytes callable chr classmethod complex dict divmod enumerate filter
-    float format frozenset hash hex id int iter list map max min next object oct ord property range
-    repr reversed round set slice sorted staticmethod str sum super tuple type zip
+    float format frozenset hash hex id int iter list map max min next object oct ord property
+    range repr reversed round set slice sorted staticmethod str sum super tuple type zip
     NotImplemented Ellipsis""".split()
 
 BUILTINS: dict[str, Any] = {
@@ -158,9 +163,9 @@ _CALLED_AS: dict[int, Callable[..., Any]] = {
     id(float): _number(float),
     id(math.ceil): _number(math.ceil),
     id(math.floor): _number(math.floor),
-    id(bool): lambda value=False: truth(value),
+    id(bool): lambda *values: truth(values[0]) if values else False,
     id(type): _type,
-    id(math.prod): lambda values, start=1: reduce(lambda a, b: a * b, values, start),
+    id(math.prod): _prod,
 }
 _NEED_FRAME = {id(each) for each in (_locals, _globals, _eval)}
 
@@ -188,7 +193,7 @@ def _after_failure(error: Exception, callee: Any, args: list[Any], kwargs: dict[
     if isinstance(callee, Tensor):  # A method of something that could not be followed.
         return ops.opaque("call", callee, *args, **kwargs)
     owner = callee.__self__ if isinstance(callee, MethodType | BuiltinMethodType) else None
-    if isinstance(callee, Component) and not hasattr(error, "__raised_at__"):
+    if isinstance(callee, Component) and not hasattr(error, RAISED_AT):
         # Its weights still take part, even though how is not known.
         args = [*args, *(each.tensor for each in callee.__framework__.saved(callee))]
     given = [owner, *args] if isinstance(owner, Tensor | Component) else args

@@ -49,7 +49,7 @@ def _stand_in_for(unread: Unknown, members: dict[str, Any], others: Sequence[typ
 def _named_tuple(name: str, members: dict[str, Any]) -> type:
     fields = list(members.get("__annotations__", ()))
     defaults = [members.pop(each) for each in fields if each in members]
-    return collections.namedtuple(name, fields, defaults=defaults)  # type: ignore[misc]
+    return collections.namedtuple(name, fields, defaults=defaults)
 
 
 def _past_dunders(method: Any) -> Any:

@@ -14,7 +14,7 @@ from ckptfix.analysis.python.attributes import get_attribute, set_attribute
 from ckptfix.analysis.python.branches import fork, in_doubt, merge, merge_all, truth
 from ckptfix.analysis.python.calls import call
 from ckptfix.analysis.python.functions import Function
-from ckptfix.analysis.python.iteration import Sample, choose_by_loop, elements, listed, unpack
+from ckptfix.analysis.python.iteration import Sample, as_index, elements, listed, unpack
 from ckptfix.analysis.python.opaque import Opaque, recover
 from ckptfix.analysis.python.scopes import bind, look_up, mangle
 from ckptfix.analysis.python.state import Frame, run
@@ -39,13 +39,17 @@ def _apply(action: Callable[..., Any], name: str, *operands: Any) -> Any:
         return recover(error, name, *operands)
 
 
+def _spelt(node: cst.BaseExpression) -> str:
+    return node.value if isinstance(node, cst.Name) else ""
+
+
 def _attribute(node: cst.Attribute, frame: Frame) -> Any:
     target, name = evaluate(node.value, frame), mangle(node.attr.value, frame)
     try:
         return get_attribute(target, name)
     except Exception as error:
         run.place = frame.chunk, node
-        return recover(error, f".{name}")
+        return recover(error, f"{_spelt(node.value)}.{name}")
 
 
 def _key(node: cst.Subscript, frame: Frame) -> Any:
@@ -65,17 +69,16 @@ def _key(node: cst.Subscript, frame: Frame) -> Any:
 def _subscript(node: cst.Subscript, frame: Frame) -> Any:
     target, key = evaluate(node.value, frame), _key(node, frame)
     if isinstance(key, Tensor | Unknown):
-        if isinstance(key, Tensor) and key.attributes.get("is_loop_index"):
-            key = key.item()
-        elif run.wanderers:
-            choose_by_loop(target, key)
+        key = as_index(target, key)
         if isinstance(target, dict) and isinstance(key, Unknown):
             return Opaque("lookup", key.reason, where=key.where)
     try:
         return target[key]
     except Exception as error:
         run.place = frame.chunk, node
-        return recover(error, "indexing", *[target] * isinstance(target, Tensor | tuple), key)
+        return recover(
+            error, f"{_spelt(node.value)}[]", *[target] * isinstance(target, Tensor | tuple), key
+        )
 
 
 def arguments(given: Sequence[cst.Arg], frame: Frame) -> tuple[list[Any], dict[str, Any]]:

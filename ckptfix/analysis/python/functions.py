@@ -99,7 +99,7 @@ class Function(Internal):
 
     def _annotation(self, name: str) -> cst.BaseExpression | None:
         found = next((p.annotation for p, _ in self._declared if p.name.value == name), None)
-        return found and found.annotation
+        return found.annotation if found else None
 
     def annotated_type(self, name: str) -> Any:
         """The value of a parameter's annotation, or None."""

@@ -8,9 +8,12 @@ from typing import Any, NamedTuple
 from ckptfix.analysis.python.opaque import Opaque, recover
 from ckptfix.analysis.python.state import run
 from ckptfix.dataflow import ops, sizes
-from ckptfix.dataflow.graph import OPAQUE, Depends
+from ckptfix.dataflow.graph import OPAQUE, Depends, recording
 from ckptfix.dataflow.tensor import Shape, Tensor
 from ckptfix.dataflow.unknown import Unknown
+
+LOOP_INDEX = "loop index"  # An attribute of a tensor that counts the turns of an unrolled loop.
+DEEPEST_UNKNOWN_LOOPS = 4
 
 
 class Uncounted(Unknown):
@@ -33,7 +36,7 @@ class Enumerate(BaseException):
 
 def elements(value: Any) -> Iterable[Any] | Sample:
     if isinstance(value, Tensor) and not isinstance(value.shape[0], int):
-        element = ops.item(value, "*") if OPAQUE <= value.node.guessed else value[sizes.fresh()]
+        element = ops.item(value, "*") if value.node.guessed >= OPAQUE else value[sizes.fresh()]
         return Sample(element, Unknown("it depends on the size of the input", run.here()))
     if not isinstance(value, Unknown):
         try:
@@ -42,7 +45,7 @@ def elements(value: Any) -> Iterable[Any] | Sample:
             value = recover(error, "iter", value)
     if isinstance(value, Tensor):
         return elements(value)
-    if isinstance(value, Opaque) and value.text.count("'*'") > 1:
+    if len(run.wanderers) >= DEEPEST_UNKNOWN_LOOPS:
         return ()  # Code that walks a tree would otherwise never reach its leaves.
     return Sample(sizes.fresh() if isinstance(value, Uncounted) else value["*"], value)
 
@@ -81,19 +84,26 @@ def _stems_from(key: Any, element: Any) -> bool:
         while node is not element.node and node.op in ("item", "slice", "reshape", "to_int"):
             node = node.inputs[0]
         return node is element.node
-    return key is element or (isinstance(key, Opaque) and key.text.startswith(describe(element)))
+    if isinstance(key, Opaque) and isinstance(element, Opaque):
+        return key.text.startswith(element.text)
+    return key is element
 
 
-def describe(element: Any) -> str:
-    return element.text if isinstance(element, Opaque) else "\0"
-
-
-def choose_by_loop(container: Any, key: Any) -> None:
-    """Unroll a loop such as `for e in experts_hit: self.experts[e](x)`, if this is one."""
-    if isinstance(container, Tensor):
-        count = container.shape[0] if container.node.depends is Depends.WEIGHTS else None
-    else:
+def as_index(container: Any, key: Tensor | Unknown) -> Any:
+    """Resolve the key in a loop such as `for e in experts_hit: self.experts[e](x)`."""
+    if isinstance(key, Tensor) and LOOP_INDEX in key.attributes:
+        return key.item()
+    element = next((each for each in run.wanderers if _stems_from(key, each)), None)
+    if element is None:
+        return key
+    if not isinstance(container, Tensor):
         count = len(container) if hasattr(type(container), "__len__") else None
-    for element in run.wanderers:
-        if isinstance(count, int) and _stems_from(key, element):
-            raise Enumerate(element, count)
+    elif container.node.depends is not Depends.WEIGHTS:
+        return key
+    elif recording.unrolls_stacks:
+        count = container.shape[0]
+    else:
+        return sizes.fresh()
+    if isinstance(count, int):
+        raise Enumerate(element, count)
+    return key

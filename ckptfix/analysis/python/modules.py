@@ -15,7 +15,7 @@ from ckptfix.analysis.python.calls import BUILTINS
 from ckptfix.analysis.python.expressions import evaluate
 from ckptfix.analysis.python.opaque import Opaque
 from ckptfix.analysis.python.scopes import ABSENT, Deferred
-from ckptfix.analysis.python.state import Frame, Internal, run
+from ckptfix.analysis.python.state import Frame, run
 from ckptfix.analysis.python.statements import execute
 from ckptfix.analysis.source.outline import Script, Statement
 from ckptfix.frameworks import plugins
@@ -72,7 +72,8 @@ class Module(Namespace):
     """A source file, or a folder that has no `__init__.py`."""
 
     def __init__(self, importer: Importer, name: str, path: Path, script: Script) -> None:
-        self.importer, self.name, self.path, self.script = importer, name, path, script
+        self.importer: Importer = importer
+        self.name, self.path, self.script = name, path, script
         self.is_package = path.name == "__init__.py"
         self.stars: dict[int, list[tuple[str, Deferred]]] = {}  # By statement, its star imports.
         self._bound: dict[int, dict[str, Any]] = {}  # By statement, the names that it bound.
@@ -119,7 +120,7 @@ class Module(Namespace):
             return ABSENT
         self._searching.add(name)
         try:
-            sources = []
+            sources: list[tuple[str, Deferred]] = []
             for number in _index(self.script).get("*", ()):
                 if number > after and (horizon is None or number < horizon):
                     self._run(number)
@@ -210,7 +211,7 @@ class Module(Namespace):
         return ran
 
     def as_mapping(self) -> Mapping[str, Any]:
-        return _Globals(self.defined, lambda: iter(_index(self.script)))
+        return _Globals(self)
 
     def evaluate_text(self, text: str, scope: Frame | None = None, label: str = "eval") -> Any:
         """Evaluate an expression as if it stood at the end of this file, or in `scope`."""
@@ -224,18 +225,18 @@ class Module(Namespace):
 class _Globals(Mapping[str, Any]):
     """`globals()`, which runs only the statements for the names that are asked for."""
 
-    def __init__(self, defined: Any, names: Any) -> None:
-        self.__find__, self.__names__ = defined, names
+    __slots__ = ("_module",)
 
-    __find__ = __names__ = Internal  # Declared, so that scripts are refused them.
+    def __init__(self, module: Module) -> None:
+        self._module = module
 
     def __getitem__(self, name: str) -> Any:
-        if (value := self.__find__(name)) is ABSENT:
+        if (value := self._module.defined(name)) is ABSENT:
             raise KeyError(name)
         return value
 
     def __iter__(self) -> Iterator[str]:
-        return (name for name in self.__names__() if name != "*" and name in self)
+        return (name for name in _index(self._module.script) if name != "*" and name in self)
 
     def __len__(self) -> int:
         return sum(1 for _ in self)

@@ -43,6 +43,9 @@ class Opaque(Unknown, Internal):
     def __getitem__(self, key: Any) -> Opaque:
         return self.attribute(describe(key))
 
+    def __delitem__(self, key: Any) -> None:
+        pass
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         given = list(ops.tensors_in((args, kwargs)))
         if any(each.node.depends > 1 for each in given):

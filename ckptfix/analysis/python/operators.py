@@ -15,6 +15,7 @@ from ckptfix.dataflow.tensor import Tensor
 from ckptfix.dataflow.unknown import Unknown
 
 Operator = Callable[[Any, Any], Any]
+MAYBE_NONE = "may be None"  # An attribute of a tensor that stands for an optional argument.
 _SEQUENCES = (str, bytes, list, tuple)
 
 
@@ -57,6 +58,8 @@ def _shift(a: Any, b: Any) -> Any:
 
 def _same_object(a: Any, b: Any) -> Any:
     for value, other in ((a, b), (b, a)):
+        if other is None and isinstance(value, Tensor) and MAYBE_NONE in value.attributes:
+            return Unknown("the argument may be left out")
         if isinstance(value, Unknown) and not isinstance(value, Symbol) and a is not b:
             called = value.text.partition("(")[0] if isinstance(value, Opaque) else ""
             if other is None and called.rpartition(".")[2][:1].isupper():

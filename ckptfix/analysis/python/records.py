@@ -39,7 +39,7 @@ class Field:
 
 def _own_fields(cls: type, kw_only: bool) -> dict[str, Field]:
     own = {}
-    for name, written in cls.__dict__.get("__annotations__", {}).items():
+    for name, written in vars(cls).get("__annotations__", {}).items():
         kw_only = kw_only or "KW_ONLY" in written
         if _NO_FIELD.match(written) or not name.isidentifier() or name.endswith("__"):
             continue

@@ -87,7 +87,7 @@ def _attrgetter(path: str) -> Callable[[Any], Any]:
 
 
 def _typing() -> dict[str, Any]:
-    names: dict[str, Any] = {name: Inert for name in typing.__all__}
+    names: dict[str, Any] = dict.fromkeys(typing.__all__, Inert)
     names |= _ALIASES | {name: getattr(collections.abc, name) for name in _ABSTRACT}
     names |= dict.fromkeys(_IDENTITY_DECORATORS, unchanged)
     return names | {
@@ -146,10 +146,13 @@ def _fixed() -> dict[str, Any]:
 class _Modules:
     """`sys.modules`."""
 
-    __find__: Any = None  # Declared, so that scripts are refused it.
+    __slots__ = ("_find",)
+
+    def __init__(self, find: Callable[[str], Namespace]) -> None:
+        self._find = find
 
     def __getitem__(self, name: str) -> Any:
-        return self.__find__(name)
+        return self._find(name)
 
     def __setitem__(self, name: str, module: Any) -> None:
         pass
@@ -165,7 +168,6 @@ def names(find_module: Callable[[str], Namespace]) -> dict[str, Any]:
             name = f"{base}.{relative}".rstrip(".")
         return find_module(name)
 
-    modules = _Modules()
-    modules.__find__ = find_module
+    modules = _Modules(find_module)
     own = {"importlib.import_module": import_module, "sys.modules": modules, "os.environ": {}}
     return _fixed() | own

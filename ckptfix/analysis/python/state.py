@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -115,8 +116,6 @@ class Run:
     @contextmanager
     def anew(self) -> Iterator[None]:
         """Follow one build or one trace, with a full budget."""
-        import sys
-
         Run.__init__(self)
         recording.here, recording.undecided = self.here, []
         limit = sys.getrecursionlimit()

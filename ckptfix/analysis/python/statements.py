@@ -13,7 +13,7 @@ from ckptfix.analysis.python.attributes import delete_attribute
 from ckptfix.analysis.python.branches import Leave, fork, in_doubt, merge_all, rejoin, truth
 from ckptfix.analysis.python.definitions import define_class, define_function
 from ckptfix.analysis.python.expressions import assign, delete_item, evaluate
-from ckptfix.analysis.python.iteration import Enumerate, Sample, elements
+from ckptfix.analysis.python.iteration import LOOP_INDEX, Enumerate, Sample, elements
 from ckptfix.analysis.python.opaque import RAISED_AT, recover
 from ckptfix.analysis.python.patterns import matches
 from ckptfix.analysis.python.state import MOST_TURNS, Frame, run
@@ -124,7 +124,7 @@ def _declare(node: cst.Global | cst.Nonlocal, frame: Frame) -> None:
 def _otherwise(clause: cst.If | cst.Else | None, frame: Frame) -> Outcome:
     if isinstance(clause, cst.If):
         return _if(clause, frame)
-    return clause and execute(clause.body, frame)
+    return execute(clause.body, frame) if clause else None
 
 
 def _if(node: cst.If, frame: Frame) -> Outcome:
@@ -186,7 +186,7 @@ def _for(node: cst.For, frame: Frame) -> Outcome:
     if isinstance(found.element, Tensor):
         indices = [ops.full((1,), index) for index in indices]
         for each in indices:
-            each.attributes["is_loop_index"] = True
+            each.attributes[LOOP_INDEX] = True
     return _over(node, indices, frame)
 
 

@@ -6,14 +6,17 @@ statements begin costs a thirtieth of that.
 
 from __future__ import annotations
 
+import ast
 import re
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from importlib.util import decode_source
 from typing import NamedTuple
 
 import libcst as cst
+from libcst.metadata import CodeRange, MetadataWrapper, PositionProvider
 
 from ckptfix.errors import BadInput, Position
 
@@ -62,9 +65,9 @@ class Chunk:
         return Position(self.script.label, self.numbers[start.line - 1] + 1, start.column + 1)
 
     @cached_property
-    def _positions(self) -> dict[cst.CSTNode, cst.metadata.CodeRange]:
-        wrapper = cst.metadata.MetadataWrapper(self.tree, unsafe_skip_copy=True)
-        return dict(wrapper.resolve(cst.metadata.PositionProvider))
+    def _positions(self) -> Mapping[cst.CSTNode, CodeRange]:
+        wrapper = MetadataWrapper(self.tree, unsafe_skip_copy=True)
+        return wrapper.resolve(PositionProvider)
 
     def code_of(self, function: cst.FunctionDef | cst.Lambda) -> str:
         """A function's code, without parsing it if it is a stub."""
@@ -212,9 +215,6 @@ class Script:
 
     def check_syntax(self) -> None:
         """Report a syntax error anywhere in the file, reached or not."""
-        import ast
-        import warnings
-
         for line in self.lines:
             self._check_size(line)
         try:
@@ -225,9 +225,9 @@ class Script:
             try:  # libcst also knows syntax that is newer than this Python.
                 _parse(self.text)
             except (cst.ParserSyntaxError, cst.CSTValidationError):
-                line, column = (getattr(error, name, 1) or 1 for name in ("lineno", "offset"))
+                number, column = (getattr(error, name, 1) or 1 for name in ("lineno", "offset"))
                 cause = f"syntax error: {getattr(error, 'msg', error)}"
-                where = Position(self.label, line, column)
+                where = Position(self.label, number, column)
                 raise BadInput(where, cause, "correct the script") from None
 
 

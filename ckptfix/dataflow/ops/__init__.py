@@ -20,6 +20,20 @@ from ckptfix.dataflow.ops.create import (
     shaped,
     tensors_in,
 )
+from ckptfix.dataflow.ops.elementwise import (
+    affine,
+    along,
+    batch_norm,
+    either,
+    group_norm,
+    identity,
+    normalize,
+    per_channel,
+    pointwise,
+    reduce,
+    softmax,
+    weight_norm,
+)
 from ckptfix.dataflow.ops.indexing import (
     assign,
     cat,
@@ -49,20 +63,6 @@ from ckptfix.dataflow.ops.layout import (
     transpose,
     unflatten,
     unsqueeze,
-)
-from ckptfix.dataflow.ops.elementwise import (
-    affine,
-    along,
-    batch_norm,
-    either,
-    group_norm,
-    identity,
-    normalize,
-    per_channel,
-    pointwise,
-    reduce,
-    softmax,
-    weight_norm,
 )
 from ckptfix.dataflow.ops.products import (
     attention,

@@ -27,10 +27,10 @@ def meet(a: Axis, b: Axis, joins: list[Join], *blamed: Node) -> Axis:
 
 def broadcast(nodes: Sequence[Node], joins: list[Join]) -> tuple[Axis, ...]:
     """Return the axes of a pointwise result. Data leads, and weights and constants follow."""
-    first, *others = sorted(nodes, key=lambda node: (OPAQUE <= node.guessed, -node.depends))
+    first, *others = sorted(nodes, key=lambda node: (node.guessed >= OPAQUE, -node.depends))
     axes = first.axes
     for other in others:
-        if other.axes is axes or not other.axes or OPAQUE <= other.guessed - first.guessed:
+        if other.axes is axes or not other.axes or other.guessed - first.guessed >= OPAQUE:
             continue
         if len(other.axes) > len(axes) > 0 and not other.guessed & recording.open_ranks:
             recording.misfit(first, by=len(other.axes) - len(axes))
@@ -50,8 +50,8 @@ def pointwise(name: str, /, *operands: Any, **settings: Any) -> Tensor:
     joins: list[Join] = []
     axes = broadcast(nodes, joins) if len(nodes) > 1 else nodes[0].axes
     result = make(name, nodes, axes, *static(settings), pointwise=True, joins=joins)
-    if OPAQUE <= result.node.guessed:
-        if any(node.depends is Depends.INPUTS and not OPAQUE <= node.guessed for node in nodes):
+    if result.node.guessed >= OPAQUE:
+        if any(node.depends is Depends.INPUTS and not node.guessed >= OPAQUE for node in nodes):
             result.node.guessed -= OPAQUE
     return result
 
@@ -65,10 +65,10 @@ def either(a: Tensor, b: Tensor) -> Tensor:
     """The value after a branch whose condition is unknown."""
     if a.node is b.node:
         return a
-    lead = min(a.node, b.node, key=lambda node: (OPAQUE <= node.guessed, -node.depends))
+    lead = min(a.node, b.node, key=lambda node: (node.guessed >= OPAQUE, -node.depends))
     axes, joins = lead.axes, list[Join]()
-    if len(a.node.axes) == len(b.node.axes) and (OPAQUE <= a.node.guessed) == (
-        OPAQUE <= b.node.guessed
+    if len(a.node.axes) == len(b.node.axes) and (a.node.guessed >= OPAQUE) == (
+        b.node.guessed >= OPAQUE
     ):
         axes = tuple(
             join(x, y, joins) if sizes.same(x.size, y.size) else new_axis(tag=x.tag)

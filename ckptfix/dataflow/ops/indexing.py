@@ -11,8 +11,8 @@ from ckptfix.dataflow import sizes
 from ckptfix.dataflow.axes import UNIT, Axis, Digit, Join, Source, new_axis
 from ckptfix.dataflow.graph import OPAQUE, PREDICATES, Depends, Node, recording
 from ckptfix.dataflow.ops.create import item, opaque
-from ckptfix.dataflow.ops.layout import squeeze, unsqueeze
 from ckptfix.dataflow.ops.elementwise import broadcast, meet
+from ckptfix.dataflow.ops.layout import squeeze, unsqueeze
 from ckptfix.dataflow.sizes import Symbol, resolve, same
 from ckptfix.dataflow.tensor import Tensor, as_tensor, make, static
 from ckptfix.dataflow.unknown import Unknown
@@ -135,7 +135,7 @@ def index(x: Any, key: Any) -> Tensor:
     """`x[key]`."""
     x = as_tensor(x)
     keys = list(key) if isinstance(key, tuple) else [key]
-    if isinstance(key, str) or (isinstance(key, int) and x.node.where and OPAQUE <= x.node.guessed):
+    if isinstance(key, str) or (isinstance(key, int) and x.node.where and x.node.guessed >= OPAQUE):
         return item(x, key)
     used = sum(each is not None and each is not ... for each in keys)
     x.require_rank(used, exactly=False)
@@ -154,7 +154,7 @@ def index(x: Any, key: Any) -> Tensor:
             lookups.append((at, each))
             at += 1
     if not lookups:
-        return x
+        return as_tensor(x)
     if lookups[-1][0] - lookups[0][0] >= len(lookups):
         return opaque("gather", x, [each for _, each in lookups])
     return gather(x, lookups[0][0], *(each for _, each in lookups))
@@ -231,7 +231,7 @@ def cat(tensors: Sequence[Any], axis: int = 0) -> Tensor:
     parts = [p for p in parts if not any(same(size, 0) for size in p.shape)] or parts[:1]
     if len(parts) == 1:
         return Tensor(parts[0].node)
-    rank = max(part.rank for part in parts if not OPAQUE <= part.node.guessed or part is parts[0])
+    rank = max(part.rank for part in parts if not part.node.guessed >= OPAQUE or part is parts[0])
     for part in parts:
         part.require_rank(max(rank, 1), exactly=part.rank > rank)
     at = max(part.position(axis) for part in parts)

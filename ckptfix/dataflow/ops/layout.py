@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ckptfix.dataflow import sizes
-from ckptfix.dataflow.axes import COPY, UNIT, Axis, Mark, merge, new_axis, regroup
+from ckptfix.dataflow.axes import COPY, UNIT, Axis, Digit, Mark, merge, new_axis, regroup
 from ckptfix.dataflow.graph import OPAQUE, recording
 from ckptfix.dataflow.sizes import resolve, same
 from ckptfix.dataflow.tensor import Shape, Tensor, as_tensor, make, static
@@ -23,7 +23,7 @@ def reshape(x: Any, shape: Sequence[Any]) -> Tensor:
         return make("reshape", (x.node,), [new_axis() for _ in x.node.axes], guessed=OPAQUE)
     wanted = [resolve(size) for size in shape]
     total = sizes.product(axis.size for axis in x.node.axes)
-    opaque = OPAQUE <= x.node.guessed
+    opaque = x.node.guessed >= OPAQUE
     for at, size in enumerate(wanted):
         if same(size, -1):
             rest = sizes.leftover(total, sizes.product(wanted[:at] + wanted[at + 1 :]))
@@ -31,7 +31,7 @@ def reshape(x: Any, shape: Sequence[Any]) -> Tensor:
                 recording.misfit(x.node)
             wanted[at] = sizes.fresh() if rest is None or opaque else rest
     if opaque and not any(digit.source.learned for each in x.node.axes for digit in each.digits):
-        axes, lost = tuple(new_axis(size) for size in wanted), []
+        axes, lost = tuple(new_axis(size) for size in wanted), list[Digit]()
     else:
         axes, lost = regroup(x.node.axes, wanted)
     result = _with_axes(x, axes)

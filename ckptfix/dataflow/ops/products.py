@@ -9,8 +9,8 @@ from typing import Any
 from ckptfix.dataflow import sizes
 from ckptfix.dataflow.axes import UNIT, Axis, Join, Mark, join, new_axis
 from ckptfix.dataflow.graph import FIRM, OPAQUE, Depends, Node, recording
-from ckptfix.dataflow.ops.layout import permute, repeat_each, reshape, transpose
 from ckptfix.dataflow.ops.elementwise import affine, meet, pointwise, reduce, softmax
+from ckptfix.dataflow.ops.layout import permute, repeat_each, reshape, transpose
 from ckptfix.dataflow.sizes import resolve, same
 from ckptfix.dataflow.tensor import Tensor, as_tensor, make, static
 
@@ -119,7 +119,7 @@ def einsum(equation: str, *operands: Any) -> Tensor:
 def linear(x: Any, weight: Any, bias: Any = None) -> Tensor:
     """`x @ weight.T + bias`."""
     x, weight = as_tensor(x), as_tensor(weight)
-    if OPAQUE <= weight.node.guessed:
+    if weight.node.guessed >= OPAQUE:
         weight.require_rank(2)
     return affine(matmul(x, transpose(weight, -1, -2) if weight.rank > 1 else weight), shift=bias)
 
@@ -169,7 +169,7 @@ def conv(
     `padding` is "same", "valid", a number, one number an axis, or two (before and after).
     """
     x, weight = as_tensor(x), as_tensor(weight)
-    if OPAQUE <= weight.node.guessed:
+    if weight.node.guessed >= OPAQUE:
         weight.require_rank(max(x.rank, 3))
     count = weight.rank - 2
     batch, channels, *space = x.require_rank(weight.rank)
@@ -213,15 +213,24 @@ def conv(
 
 
 def pool(
-    name: str, x: Any, count: int, kernel: Any, stride: Any = None, padding: Any = 0
+    name: str,
+    x: Any,
+    count: int,
+    kernel: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    rounds_down: bool = False,
 ) -> Tensor:
-    """`max_pool` or `avg_pool` over the last `count` axes."""
+    """`max_pool` or `avg_pool` over the last `count` axes.
+
+    The sizes that a stride leaves are unknown, unless it is said that the window `rounds_down`.
+    """
     x = as_tensor(x)
     axes = x.require_rank(count + 2, exactly=False)
     kernels, strides = _each(kernel, count), _each(kernel if stride is None else stride, count)
     paddings = _paddings(padding, count)
     space = [new_axis(tag=f"space{n}") for n in range(count)]
-    if static(strides) == (1,) * count:
+    if rounds_down or static(strides) == (1,) * count:
         windows = zip(axes[-count:], range(count), kernels, strides, paddings, strict=True)
         space = [_slid(*window, 1) for window in windows]
     settings = static((kernels, strides, paddings))

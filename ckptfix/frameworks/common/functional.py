@@ -80,7 +80,10 @@ def _pool(op: str, count: int) -> Function:
     ) -> Any:
         stride = None if isinstance(stride, tuple | list) and not stride else stride
         indices = more.get("return_indices", op == "max_pool" and rest[2:] and rest[2])
-        window = (count, kernel_size, stride, padding)
+        names = ("dilation", "ceil_mode") if op == "max_pool" else ("ceil_mode",)
+        given = {**dict(zip(names, rest, strict=False)), **more}
+        plain = given.get("ceil_mode", False) is False and static(given.get("dilation", 1)) == 1
+        window = (count, kernel_size, stride, padding, plain)
         return _pooled(input, count, lambda x: ops.pool(op, x, *window), indices)
 
     return call

@@ -9,16 +9,16 @@ from ckptfix.frameworks.plugins.stubs import always, nothing, skipped_with_optio
 
 _DECORATORS = """auto_docstring add_start_docstrings add_end_docstrings add_code_sample_docstrings
     add_start_docstrings_to_model_forward replace_return_docstrings deprecate_kwarg
-    can_return_tuple
-    use_kernel_forward_from_hub use_kernel_func_from_hub use_kernel_func_from_hub_with_fallback
-    dynamic_rope_update use_experts_implementation filter_output_hidden_states
-    accepts_precomputed_kwargs compile_compatible_method_lru_cache force_accelerate_hooks requires""".split()
+    can_return_tuple use_kernel_forward_from_hub use_kernel_func_from_hub
+    use_kernel_func_from_hub_with_fallback dynamic_rope_update use_experts_implementation
+    filter_output_hidden_states accepts_precomputed_kwargs compile_compatible_method_lru_cache
+    force_accelerate_hooks requires""".split()
 # Masks and caches hold no weights, and say nothing of any weight's job.
 _SKIPPED = """create_causal_mask create_bidirectional_mask create_sliding_window_causal_mask
     create_bidirectional_sliding_window_mask create_chunked_causal_mask requires_backends
     torch_compilable_check _register_model_output_pytree_node rope_config_validation
-    *._init_weights *._initialize_weights *._update_causal_mask
-    PreTrainedModel.initialize_weights PreTrainedModel.init_parallel_plans
+    *._init_weights *._initialize_weights *._update_causal_mask PreTrainedModel.initialize_weights
+    PreTrainedModel.init_parallel_plans
     PreTrainedModel.warn_if_padding_and_no_attention_mask""".split()
 _EAGER = """PreTrainedModel._check_and_adjust_attn_implementation
     PreTrainedModel._check_and_adjust_experts_implementation""".split()

@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from ckptfix import frameworks
-from ckptfix.frameworks.plugins.stubs import Inert, nothing, unchanged
+from ckptfix.frameworks.plugins.stubs import Inert, always, nothing, unchanged
 
 
 class Version(tuple[int, ...]):
@@ -55,6 +55,7 @@ NAMES: dict[str, Any] = {
     "packaging.version.parse": Version,
     "packaging.version.Version": Version,
     "huggingface_hub.dataclasses.strict": unchanged,
+    "huggingface_hub.dataclasses.as_validated_field": always(lambda default=None, **_: default),
     "huggingface_hub.utils.validate_hf_hub_args": unchanged,
     "huggingface_hub.PyTorchModelHubMixin": Inert,
     **{
