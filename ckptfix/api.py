@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike, fspath
+from os.path import isdir
 from typing import TYPE_CHECKING, Any
 
 from ckptfix import ast_extract, mapper
 from ckptfix.config import read_config
 from ckptfix.digest import digest
-from ckptfix.errors import Position, Refusal
+from ckptfix.errors import BadInput, Position, Refusal
 from ckptfix.model import Evidence, Model
 from ckptfix.plan import Answers, PathName, Plan, Question, Side
 
@@ -113,6 +114,9 @@ def gather(
     key: str | None,
 ) -> ast_extract.Context:
     """Everything that is known besides the scripts."""
+    for path in paths:
+        if not isdir(path):
+            raise BadInput(path, "there is no such folder", "check the path to find imports in")
     evidence = Evidence()
     if checkpoint is not None:
         from ckptfix.fix import survey

@@ -56,8 +56,6 @@ def main(argv: Sequence[str]) -> int:
     except CkptfixError as error:
         output.error(error)
         return error.exit_code
-    except SystemExit:  # How argparse ends `--help`.
-        return 0
     except KeyboardInterrupt:
         print("ckptfix: interrupted", file=sys.stderr)
         return INTERRUPTED
@@ -67,7 +65,7 @@ def main(argv: Sequence[str]) -> int:
         where = str(error.filename or "ckptfix")
         output.error(BadInput(where, error.strerror or str(error), "put that right and run again"))
         return BadInput.exit_code
-    except Exception:
+    except (Exception, SystemExit):
         import traceback
 
         traceback.print_exc()
@@ -98,7 +96,10 @@ def _dispatch(words: list[str], output: Output) -> int:
     parser = _Parser(f"ckptfix {name}", description=COMMANDS[name] + ".", allow_abbrev=False)
     command.add_arguments(parser)
     parser.add_argument("--format", choices=FORMATS, default="text", help="how results are printed")
-    arguments = parser.parse_intermixed_args(words)
+    try:
+        arguments = parser.parse_intermixed_args(words)
+    except SystemExit:  # How argparse ends `--help`.
+        return 0
     output.format = arguments.format
     exit_code: int = command.run(arguments, output)
     return exit_code

@@ -112,6 +112,7 @@ def write(name, content):
         pytest.param(None, ["old.py::Nothing", *FIX[1:]], 2, "old.py", id="no such class"),
         pytest.param(None, [*FIX, "--drop", "z.*"], 2, "--drop", id="idle answer"),
         pytest.param(None, [*FIX, "--map", "a"], 2, "ckptfix fix", id="half a pair"),
+        pytest.param(None, [*FIX, "--path", "none"], 2, "none", id="no import folder"),
         pytest.param(None, [*FIX, "--forc"], 2, "ckptfix fix", id="unknown option"),
         pytest.param(None, ["dif", *FIX[:2]], 2, "dif", id="unknown command"),
         pytest.param(write("c.json", b"{,"), [*FIX, "--config=c.json"], 2, "c.json:1:2", id="json"),
