@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -143,6 +144,9 @@ def _opened(src: PathName) -> Iterator[tuple[Checkpoint, Path, Sources]]:
 @contextmanager
 def _at(where: str) -> Iterator[None]:
     """Give refusals their place, and let go of working memory."""
+    # An index is millions of objects that all stay alive: collecting them only doubles the time.
+    was_collecting = gc.isenabled()
+    gc.disable()
     try:
         yield
     except Unsupported as error:
@@ -154,3 +158,5 @@ def _at(where: str) -> Iterator[None]:
         raise Refusal(where, cause, "check that it is sound, or free some memory") from error
     finally:
         forget_blocks()
+        if was_collecting:
+            gc.enable()

@@ -108,7 +108,8 @@ def reading(path: Path) -> Iterator[None]:
     except Unsupported as error:
         raise Refusal(str(path), error.cause, error.remedy) from error
     except OSError as error:
-        raise BadInput(str(path), f"cannot read it: {error.strerror}", "check the path") from error
+        where = str(error.filename or path)
+        raise BadInput(where, f"cannot read it: {error.strerror}", "check the path") from error
     except (*_DAMAGE, RecursionError, struct.error) as error:
         detail = error if type(error) is ValueError else "its index is scrambled"
         raise damaged(path, detail) from error

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import stat
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,7 +22,7 @@ from ckptfix.formats.detection import (
 )
 from ckptfix.formats.distributed import INDEX, Distributed
 from ckptfix.formats.documents import json_bytes, read_json
-from ckptfix.formats.pieces import Piece, SourceFile
+from ckptfix.formats.pieces import Piece, SourceFile, version
 from ckptfix.formats.shards import Shards
 
 _ADAPTER_CONFIG = "adapter_config.json"
@@ -44,7 +45,7 @@ class Folder(Checkpoint):
     format = "folder"
 
     path: Path = Path()
-    listing: list[Path] = field(default_factory=list)
+    listing: dict[Path, os.stat_result] = field(default_factory=dict)
     parts: list[_Part] = field(default_factory=list)
 
     def members(self, like: os.stat_result, touched: Collection[str]) -> dict[str, Member]:
@@ -56,11 +57,10 @@ class Folder(Checkpoint):
             elif part.name.as_posix() in touched or (touched and len(self.parts) == 1):
                 members |= self._rewritten(part)
                 rewritten.update(part.files)
-        for name in self.listing:
+        for name, status in self.listing.items():
             if name not in rewritten:
-                path = self.path / name
-                pieces = None if path.is_dir() else _copied(path)
-                members.setdefault(str(name), Member(pieces, path.stat()))
+                pieces = None if stat.S_ISDIR(status.st_mode) else _copied(self.path / name)
+                members.setdefault(str(name), Member(pieces, status))
         return members | {"": Member(None, like)}
 
     def _rewritten(self, part: _Part) -> dict[str, Member]:
@@ -70,13 +70,11 @@ class Folder(Checkpoint):
                 "fix the other files one by one",
             )
         part.checkpoint.stamp = self.stamp
-        own = part.checkpoint.members((self.path / part.name).stat(), ())
+        own = part.checkpoint.members(self.listing[part.name], ())
         members = {str(part.name.with_name(n) if n else part.name): m for n, m in own.items()}
         if part.adapter:
             name = part.name.with_name(_ADAPTER_CONFIG)
-            members[str(name)] = Member(
-                [json_bytes(part.adapter.config)], (self.path / name).stat()
-            )
+            members[str(name)] = Member([json_bytes(part.adapter.config)], self.listing[name])
         return members
 
 
@@ -87,13 +85,12 @@ def _copied(path: Path) -> Iterator[Piece]:
     with file.stream:
         yield file.whole()
         yield b""  # Not a range, so the range has been written by the time that this is taken.
-        file.check_unchanged()
 
 
 def read_folder(path: Path, sources: Sources) -> Folder:
     with reading(path):
-        listing = list(_listing(path))
-    sources.watch(lambda: list(_listing(path)) == listing, path)
+        listing = dict(_listing(path))
+    sources.watch(lambda: _versions(dict(_listing(path))) == _versions(listing), path)
     parts: list[_Part] = []
     taken: set[Path] = set()
     for name in sorted(filter(_may_be_checkpoint, listing), key=lambda n: n.suffix in EXTENSIONS):
@@ -102,7 +99,7 @@ def read_folder(path: Path, sources: Sources) -> Folder:
             taken.update(part.files)
     if not parts:
         raise BadInput(str(path), "there is no checkpoint in this folder", "check the path")
-    largest = max(parts, key=lambda part: sum((path / f).stat().st_size for f in part.files))
+    largest = max(parts, key=lambda part: sum(listing[f].st_size for f in part.files))
     root: Any = {part.name.as_posix(): part.checkpoint.root for part in parts}
     folder = Folder(
         root, largest.checkpoint.stamp, largest.checkpoint.metadata, path, listing, parts
@@ -115,7 +112,7 @@ def read_folder(path: Path, sources: Sources) -> Folder:
 
 def _read_part(folder: Path, name: Path, sources: Sources) -> _Part | None:
     path = folder / name
-    if path.is_dir():
+    if not path.is_file():
         return None
     if name.name.endswith(".json"):
         with reading(path):
@@ -125,7 +122,7 @@ def _read_part(folder: Path, name: Path, sources: Sources) -> _Part | None:
         shards = Shards.read(path, index, sources)
         return _Part(shards, name, [name.with_name(each) for each in shards.files()])
     with reading(path):
-        container = container_at(path) if path.is_file() else None
+        container = container_at(path)
     if name.name == INDEX:
         if container != "pickle":
             return None
@@ -133,10 +130,12 @@ def _read_part(folder: Path, name: Path, sources: Sources) -> _Part | None:
         return _Part(distributed, name, [name.with_name(each) for each in distributed.files()])
     try:
         part = _Part(read_file(sources.open(path)), name, [name])
-    except ForeignFile:
-        if name.suffix == ".safetensors" or path.stat().st_size == 0 or _is_pointer(path):
-            raise
-        return None  # Much else is called .bin.
+    except BadInput as error:
+        # Much else is called .bin or .pkl, but a file that should hold weights must be readable.
+        is_other = isinstance(error, ForeignFile) and name.suffix != ".safetensors"
+        if (is_other or name.suffix in (".pkl", ".pickle")) and not _is_pointer(path):
+            return None
+        raise
     config = path.with_name(_ADAPTER_CONFIG)
     if name.stem == "adapter_model" and config.exists():
         with reading(config):
@@ -145,7 +144,7 @@ def _read_part(folder: Path, name: Path, sources: Sources) -> _Part | None:
 
 
 def _is_pointer(path: Path) -> bool:
-    with path.open("rb") as stream:
+    with reading(path), path.open("rb") as stream:
         return stream.read(len(LFS_POINTER)) == LFS_POINTER
 
 
@@ -164,7 +163,11 @@ def _may_be_checkpoint(name: Path) -> bool:
     return is_index or name.name == INDEX or not EXTENSIONS.keys().isdisjoint(name.suffixes)
 
 
-def _listing(folder: Path) -> Iterator[Path]:
+def _versions(listing: dict[Path, os.stat_result]) -> dict[Path, tuple[int, ...]]:
+    return {name: version(status) for name, status in listing.items()}
+
+
+def _listing(folder: Path) -> Iterator[tuple[Path, os.stat_result]]:
     def fail(error: OSError) -> None:
         raise error
 
@@ -178,7 +181,7 @@ def _listing(folder: Path) -> Iterator[Path]:
                     "it is a link to a folder",
                     "fix that folder itself, or move the link",
                 )
-            yield path.relative_to(folder)
+            yield path.relative_to(folder), path.stat()
 
 
 def holds_checkpoints(folder: Path) -> bool:

@@ -6,6 +6,7 @@ accepts.
 
 from __future__ import annotations
 
+import functools
 import pickle
 import struct
 from collections.abc import Callable, Iterable, Iterator
@@ -15,6 +16,13 @@ from typing import Any
 
 from ckptfix.formats.pieces import Piece
 from ckptfix.formats.unpickling import LENGTH_WIDTHS, Blob, Global, Instance, OldString
+
+_CONSTANTS = (
+    (None, pickle.NONE),
+    (True, pickle.NEWTRUE),
+    (False, pickle.NEWFALSE),
+    ((), pickle.EMPTY_TUPLE),
+)
 
 
 @dataclass(eq=False, slots=True)
@@ -53,21 +61,13 @@ class _Pickler:
         self.spell = spell
         self.out = bytearray()
         self.parts: list[Callable[[], Iterable[Piece]]] = []  # What comes before `out`.
-        self.memo: dict[Any, bytes] = {}  # The opcode that fetches an object, by its id.
+        self.memo = {id(value): opcode for value, opcode in _CONSTANTS}  # How to fetch an object.
         self.alive: list[Any] = []  # An id must not be used again.
 
     def save(self, value: Any) -> None:
         kind = type(value)
         if kind is int:
             self.out += _integer(value)
-        elif kind is bool:
-            self.out += pickle.NEWTRUE if value else pickle.NEWFALSE
-        elif value is None:
-            self.out += pickle.NONE
-        elif kind is float:
-            self.out += pickle.BINFLOAT + struct.pack(">d", value)
-        elif kind is tuple and not value:
-            self.out += pickle.EMPTY_TUPLE
         elif fetch := self.memo.get(id(value)):
             self.out += fetch
         elif kind is tuple:
@@ -77,6 +77,8 @@ class _Pickler:
         elif kind is Reference:
             self.save(value.value)
             self.out += pickle.BINPERSID
+        elif kind is float:
+            self.out += pickle.BINFLOAT + struct.pack(">d", value)
         elif kind is dict or kind is list:
             self.out += pickle.EMPTY_DICT if kind is dict else pickle.EMPTY_LIST
             self._remember(value)
@@ -107,14 +109,10 @@ class _Pickler:
         self.out += _opening(opcode, len(content)) + content
 
     def _remember(self, value: Any) -> None:
-        slot = len(self.alive)
+        index = len(self.alive).to_bytes(4, "little")
         self.alive.append(value)
-        if slot < 256:
-            put, get, index = pickle.BINPUT, pickle.BINGET, bytes([slot])
-        else:
-            put, get, index = pickle.LONG_BINPUT, pickle.LONG_BINGET, slot.to_bytes(4, "little")
-        self.out += put + index
-        self.memo[id(value)] = get + index
+        self.out += pickle.LONG_BINPUT + index
+        self.memo[id(value)] = pickle.LONG_BINGET + index
 
     def _tuple(self, value: tuple[Any, ...]) -> None:
         self.out += pickle.MARK
@@ -155,6 +153,7 @@ def _opening(opcode: bytes, size: int) -> bytes:
     return opcode + size.to_bytes(LENGTH_WIDTHS[opcode], "little")
 
 
+@functools.lru_cache(maxsize=4096)
 def _integer(value: int) -> bytes:
     if 0 <= value < 256:
         return pickle.BININT1 + bytes([value])

@@ -27,6 +27,10 @@ def changed(path: Path) -> BadInput:
     return BadInput(str(path), "it changed while it was being read", "run again once it is at rest")
 
 
+def version(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
 class SourceFile:
     """A file that is open for reading, from any thread."""
 
@@ -49,9 +53,14 @@ class SourceFile:
             raise changed(self.path)
         return data
 
+    def read_into(self, offset: int, buffer: memoryview) -> None:
+        with self.lock:
+            self.stream.seek(offset)
+            if self.stream.readinto(buffer) != len(buffer):
+                raise changed(self.path)
+
     def check_unchanged(self) -> None:
-        then, now = self.status, self.path.stat()
-        if any(getattr(then, f) != getattr(now, f) for f in ("st_ino", "st_size", "st_mtime_ns")):
+        if version(self.path.stat()) != version(self.status):
             raise changed(self.path)
 
 

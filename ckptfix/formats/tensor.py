@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from ckptfix.formats.pieces import Piece, Span, buffers, damaged
+from ckptfix.formats.pieces import Piece, Span, damaged
 from ckptfix.recipes import Shape
 
 if TYPE_CHECKING:
@@ -53,9 +53,13 @@ class Tensor:
 
         array = np.empty(stop - start, np.uint8)
         view, position = array.data, 0
-        for buffer in buffers(self.read(start, stop) if stop > start else ()):
-            view[position : position + len(buffer)] = buffer
-            position += len(buffer)
+        for piece in self.read(start, stop) if stop > start else ():
+            end = position + len(piece)
+            if isinstance(piece, Span):
+                piece.file.read_into(piece.offset, view[position:end])
+            else:
+                view[position:end] = piece
+            position = end
         return array
 
 
@@ -65,8 +69,11 @@ def size_of(dtype: str, shape: Sequence[int]) -> int:
 
 def checked_shape(sizes: Sequence[Any]) -> Shape:
     """Accept a shape that a file states."""
-    if len(sizes) > _MAX_AXES or not all(type(n) is int and 0 <= n < 1 << 63 for n in sizes):
+    if len(sizes) > _MAX_AXES:
         raise ValueError("a tensor has an impossible shape")
+    for size in sizes:
+        if type(size) is not int or not 0 <= size < 1 << 63:
+            raise ValueError("a tensor has an impossible shape")
     return tuple(sizes)
 
 
@@ -149,6 +156,7 @@ def elements(data: NDArray[Any], width: int) -> NDArray[Any]:
     return data.view(f"u{width}" if width <= 8 else f"V{width}")
 
 
+@functools.lru_cache(maxsize=1024)
 def c_strides(shape: Shape) -> Shape:
     strides, step = [], 1
     for size in reversed(shape):

@@ -83,6 +83,8 @@ _NUMBERS = {
     pickle.BININT2: struct.Struct("<H"),
     pickle.BINFLOAT: struct.Struct(">d"),
 }
+_PUTS = {pickle.MEMOIZE: 0, pickle.BINPUT: 1, pickle.LONG_BINPUT: 4}  # The index's width.
+_GETS = {pickle.BINGET: 1, pickle.LONG_BINGET: 4}
 _TUPLES = {pickle.TUPLE1: 1, pickle.TUPLE2: 2, pickle.TUPLE3: 3}
 
 
@@ -125,20 +127,21 @@ class _Machine:
         read, stack, memo, push = self.stream.read, self.stack, self.memo, self.stack.append
         for _ in range(_MAX_STEPS):
             opcode = read(1)
-            if opcode in b"rq\x94" and opcode:  # LONG_BINPUT, BINPUT, MEMOIZE
-                width = 4 if opcode == b"r" else 1
-                slot = len(memo) if opcode == b"\x94" else int.from_bytes(read(width), "little")
+            if opcode in _PUTS:
+                width = _PUTS[opcode]
+                slot = int.from_bytes(read(width), "little") if width else len(memo)
                 top = memo[slot] = stack[-1]
                 if type(top) is Instance:
                     top.slot = slot
-            elif opcode == b"h":  # BINGET
-                push(memo[read(1)[0]])
+            elif opcode in _GETS:
+                push(memo[int.from_bytes(read(_GETS[opcode]), "little")])
             elif opcode == b"K":  # BININT1
                 push(read(1)[0])
             elif opcode == b"(":  # MARK
                 self.marks.append(len(stack))
             elif opcode == b"t":  # TUPLE
-                push(tuple(self._marked()))
+                start = self.marks.pop()
+                stack[start:] = [tuple(stack[start:])]
             elif opcode in _CONSTANTS:
                 push(_CONSTANTS[opcode])
             elif opcode in _TUPLES:
@@ -161,8 +164,6 @@ class _Machine:
     def _rarer(self, opcode: bytes) -> None:
         stack, read = self.stack, self.stream.read
         match opcode:
-            case pickle.LONG_BINGET:
-                stack.append(self.memo[int.from_bytes(read(4), "little")])
             case pickle.EMPTY_DICT:
                 stack.append({})
             case pickle.EMPTY_LIST:

@@ -45,9 +45,8 @@ def convert_to(
     copy = _the_one(copies, changes)
     made = new_tensors(copy.tensors, changes)
     # Safetensors holds a tensor once, and `load_model` and transformers tie the rest again.
-    left_out = (
-        ties_left_out(made, copy.tensors, changes, always=True) if name == "safetensors" else {}
-    )
+    stores_once = name == "safetensors" and changes.plan.new.framework == "torch"
+    left_out = ties_left_out(made, copy.tensors, changes, always=True) if stores_once else {}
     plain = {id(tensor): replace(tensor, record=None, label=None) for tensor in made.values()}
     root = {key: plain[id(tensor)] for key, tensor in made.items() if key not in left_out}
     for dtype in {tensor.dtype for tensor in root.values()}:  # So that a dry run refuses too.

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from ckptfix.formats.checkpoint import Unsupported
 from ckptfix.formats.tensor import Tensor
@@ -65,7 +64,7 @@ def find_copies(nodes: Sequence[Node], changes: Changes, options: Options) -> Fi
                 for spelled in copy.spellings.values():
                     del tensors[spelled]
             found.foreign.append(Counter(tensor.shape for tensor in tensors.values()))
-        elif is_at(node.name, options.key) and changes.parameters_like(_shapes_in(node.value)):
+        elif is_at(node.name, options.key) and _lists_parameters(node, changes):
             found.lists.append(node)
     models = [copy for copy in found.copies if not copy.is_slot]
     if not any(options.partial or not changes.missing(copy.tensors) for copy in models):
@@ -81,10 +80,20 @@ def _is_chosen(copy: Copy, key: str | None) -> bool:
     return copy.is_slot or is_at(copy.name, key) or is_at(copy.prefix, key)
 
 
-def _shapes_in(value: Any) -> list[Shape]:
-    if isinstance(value, dict) or not all(type(each) is Tensor for each in value):
-        return []
-    return [tensor.shape for tensor in value]
+def _lists_parameters(node: Node, changes: Changes) -> bool:
+    if isinstance(node.value, dict) or not all(type(each) is Tensor for each in node.value):
+        return False
+    shapes, old = [tensor.shape for tensor in node.value], changes.plan.old
+    if changes.parameters_like(shapes):
+        return True
+    if len(shapes) >= len(changes.trainable) > 1 and not changes.keeps_positions:
+        ours = Counter(tuple(old.shapes[key]) for key in changes.trainable)
+        if ours <= Counter(shapes):
+            raise Unsupported(
+                f"'{node.name}' seems to list the parameters, in an order that cannot be told",
+                "give --key to fix only the model, and start that list afresh",
+            )
+    return False
 
 
 def _sort_out(

@@ -18,6 +18,7 @@ SLOTS = {
     "grad_avg", "momentum_buffer", "state_sum", "prev", "step_size", "ax", "ax_", "mu", "eta",
     "mu_product",
 }  # fmt: skip
+BIAS_CORRECTIONS = ("beta1_power", "beta2_power", "state_step")  # They go where the slots go.
 _COUNTERS = re.compile(
     r"(^|\.)(global_step|learning_rate(_group_\d+)?|momentum|beta[12]_power|state_step|epoch_num"
     r"|step_num|scale_sense|loss_scale|current_iterator_step|last_overflow_iterator_step)($|\.)"

@@ -7,6 +7,7 @@ numpy, a block at a time.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 _LONG_RANGE = 16 << 10  # From this length on, a range is cheaper than a trip through memory.
-_TILE = 64  # Columns that are transposed together, to stay in the processor's cache.
+_TILE = 256  # The side of a square that is transposed within the processor's cache.
 
 
 def derived(source: Tensor, shape: Shape, read: Reader) -> Tensor:
@@ -94,10 +95,20 @@ def permuted(source: Tensor, axes: Sequence[int]) -> Tensor:
 
 
 def _in_c_order(array: NDArray[Any]) -> NDArray[Any]:
+    """Copy through a small, padded tile. Rows a power of two apart would evict one another."""
     import numpy as np
 
+    inner = min(range(array.ndim), key=lambda axis: (array.shape[axis] == 1, array.strides[axis]))
+    if inner == array.ndim - 1 or min(array.shape[inner], array.shape[-1]) < _TILE // 4:
+        return np.ascontiguousarray(array)
     result = np.empty(array.shape, array.dtype)
-    tile = array.shape[-1] if array.strides[-1] == array.itemsize else _TILE
-    for start in range(0, array.shape[-1], tile):
-        result[..., start : start + tile] = array[..., start : start + tile]
+    source, target = (np.moveaxis(each, inner, -1) for each in (array, result))
+    padded = np.empty((_TILE, _TILE + 16), array.dtype)
+    rows, columns = (range(0, size, _TILE) for size in source.shape[-2:])
+    for plane, column, row in itertools.product(np.ndindex(source.shape[:-2]), columns, rows):
+        index = (*plane, slice(row, row + _TILE), slice(column, column + _TILE))
+        part = source[index]
+        tile = padded[: part.shape[0], : part.shape[1]]
+        tile[...] = part
+        target[index] = tile
     return result

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from ckptfix.formats.checkpoint import Checkpoint
@@ -14,6 +15,13 @@ from ckptfix.rewriting.changes import Changes
 from ckptfix.rewriting.options import Options
 from ckptfix.rewriting.rewrite import rewrite
 from ckptfix.rewriting.tree import tensors_in
+
+
+@dataclass(slots=True)
+class _Other:
+    """Whatever is not a tensor. It is the caller's, so it is kept from being edited."""
+
+    value: Any
 
 
 def convert_in_memory(plan: Plan, state_dict: Mapping[str, Any]) -> dict[str, Any]:
@@ -26,7 +34,7 @@ def convert_in_memory(plan: Plan, state_dict: Mapping[str, Any]) -> dict[str, An
         made = {t: _built(t, like) if t.record is None else t.record for t in tensors}
     finally:
         _latest.cache_clear()
-    return {k: made[v] if type(v) is Tensor else v for k, v in checkpoint.root.items()}
+    return {k: made[v] if type(v) is Tensor else v.value for k, v in checkpoint.root.items()}
 
 
 def _library(value: Any) -> str | None:
@@ -40,7 +48,7 @@ def _library(value: Any) -> str | None:
 def _wrapped(value: Any) -> Any:
     library = _library(value)
     if library is None:
-        return value
+        return _Other(value)
     dtype, shape = str(value.dtype).rpartition(".")[2].lower(), tuple(value.shape)
     if library == "torch" and (value.is_meta or str(value.layout) != "torch.strided"):
         dtype = "meta" if value.is_meta else "sparse"

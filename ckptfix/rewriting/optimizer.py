@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from ckptfix.formats.checkpoint import Unsupported
@@ -29,51 +31,65 @@ class _Entry:
 
 class Optimizer:
     def __init__(self, node: Node, changes: Changes) -> None:
-        self.node, self.changes = node, changes
+        self.changes = changes
         self.label = f"'{node.name}'" if node.path else "it"
         self.groups, self.state = node.value["param_groups"], node.value.get("state", {})
-        self.prefix = ""
-        self.is_regular = isinstance(self.state, dict) and all(map(_is_regular, self.groups))
-        self.is_regular &= all(isinstance(each, dict) for each in self._states())
-
-    def _states(self) -> list[Any]:
-        return list(self.state.values()) if isinstance(self.state, dict) else []
+        self.prefix = ""  # Of its parameters' names, if it has them.
 
     def carry(self, found: Findings) -> bool:
         """Move the state with its parameters. False means that it is right as it stands."""
-        names = [_names(group) for group in self.groups] if self.is_regular else []
-        is_named = bool(names) and None not in names
-        if self.changes.keeps_positions and not (is_named and self.changes.moved):
+        changes = self.changes
+        if changes.keeps_positions and not changes.moved:
             return False
-        ids = [group["params"] for group in self.groups] if self.is_regular else []
-        if not self.is_regular or not self.state.keys() <= set(itertools.chain(*ids)):
+        try:
+            groups = self._identified(found)
+        except Unsupported:
+            if changes.keeps_positions and not self._is_keyed():  # Then nothing in it has moved.
+                return False
+            raise
+        if groups is None:
+            return False
+        is_named = any(entry.name for group in groups for entry in group)
+        if changes.keeps_positions and not is_named and _is_ordered(groups, self._declared):
+            return False
+        self._write(self._regrouped(groups))
+        return True
+
+    def _is_keyed(self) -> bool:
+        """Whether its state is under names, as in a distributed checkpoint, not under positions."""
+        return isinstance(self.state, dict) and any(isinstance(each, str) for each in self.state)
+
+    def _identified(self, found: Findings) -> list[list[_Entry]] | None:
+        """Its groups with their parameters' keys, or None if it holds none of the model's."""
+        if not _is_regular(self.groups, self.state):
             raise uncertain(f"{self.label} is not laid out as torch's optimizers are")
+        ids = [group["params"] for group in self.groups]
+        names = [_names(group) for group in self.groups]
         shapes = [[_shape(self.state.get(each, {})) for each in group] for group in ids]
         try:
-            owners = self._by_name(names, shapes) if is_named else self._by_shape(shapes, found)
+            owners = (
+                self._by_shape(shapes, found) if None in names else self._by_name(names, shapes)
+            )
         except Ambiguous:
-            if not any(self._states()):
-                return False
+            if not any(self.state.values()):
+                return None
             raise uncertain(
                 f"shapes do not tell which parameters are in each group of {self.label} "
                 "(an optimizer that is given named_parameters() saves their names)"
             ) from None
-        if not self._is_ours(owners, shapes, found):
-            return False
-        assert owners is not None
-        entries = [
+        if not self._is_ours(owners, shapes, found) or owners is None:
+            return None
+        return [
             [_Entry(key, name, self.state.get(each)) for key, name, each in zip(*group)]
             for group in zip(owners, [each or itertools.repeat("") for each in names], ids)
         ]
-        self._write(self._regrouped(entries))
-        return True
 
     def _is_ours(
         self, owners: Assignment | None, shapes: list[list[Shape | None]], found: Findings
     ) -> bool:
         known = Counter(shape for group in shapes for shape in group if shape is not None)
         fits = owners is not None and any(itertools.chain(*owners))
-        if not any(self._states()) or (fits and self.prefix):
+        if not any(self.state.values()) or (fits and self.prefix):
             return fits
         fits_another = bool(known) and any(known <= other for other in found.foreign)
         if fits and fits_another:
@@ -97,12 +113,16 @@ class Optimizer:
         if any(not prefix.startswith(self.prefix) for prefix, _ in others):
             raise uncertain(f"{self.label} holds more than one copy of the model")
         owner = {name: self.changes.first(key) for key, name in spellings.items()}
+        if not set(old.parameters).issuperset(owner.values()):
+            return None
         return [[owner.get(name) for name in group] for group in names]
 
     def _by_shape(self, shapes: list[list[Shape | None]], found: Findings) -> Assignment | None:
-        """Try all parameters, then the trainable ones, then any that a script may have picked."""
+        """Try all parameters, the trainable ones, both by name, and any that a script picked."""
         old, (before, after) = self.changes.plan.old, _neighbours(found)
-        attempts = [(old.parameters, True), (self.changes.trainable, True), (old.parameters, False)]
+        whole = [old.parameters, self.changes.trainable]
+        attempts = [(each, True) for each in (*whole, *map(sorted, whole))]
+        attempts.append((old.parameters, False))
         for parameters, required in attempts:
             ours = [Candidate(key, tuple(old.shapes[key]), required) for key in parameters]
             if required and len(ours) > sum(map(len, shapes)):
@@ -120,7 +140,7 @@ class Optimizer:
         holds_frozen = holds_all and all(key in group_of for key in changes.plan.old.frozen)
         was_parameter = set(changes.plan.old.parameters)
         members: list[list[_Entry]] = [[] for _ in groups]
-        for key in new.parameters:
+        for key in self._new_order(groups):
             olds = {changes.first(old) for old in changes.sources.get(key, ())} & was_parameter
             homes = {group_of.get(old) for old in olds}
             if len(homes) > 1:
@@ -130,6 +150,22 @@ class Optimizer:
             if (home := next(iter(homes), None)) is not None:
                 members[home].append(_Entry(key, self.prefix + key, carried.get(key)))
         return [_spliced(group, ours) for group, ours in zip(groups, members, strict=True)]
+
+    @cached_property
+    def _declared(self) -> Callable[[str], int]:
+        return {key: at for at, key in enumerate(self.changes.plan.old.parameters)}.__getitem__
+
+    def _new_order(self, groups: list[list[_Entry]]) -> Sequence[str]:
+        """The order in which the script that made these groups will list the new parameters."""
+        plan = self.changes.plan
+        if _is_ordered(groups, self._declared) or self._is_keyed():
+            return plan.new.parameters
+        if _is_ordered(groups, str):
+            return sorted(plan.new.parameters)
+        if not self.changes.keeps_positions:
+            raise uncertain(f"{self.label} lists its parameters in an order of its own")
+        heirs = dict(zip(plan.old.parameters, plan.new.parameters, strict=True))
+        return [heirs[entry.key] for group in groups for entry in group if entry.key]
 
     def _group_for_newcomer(self, key: str, group_of: dict[str, int]) -> int:
         """The one group, or the group of all parameters of the same name and rank."""
@@ -159,9 +195,21 @@ class Optimizer:
                     self.state[each] = entry.state
 
 
-def _is_regular(group: Any) -> bool:
-    ids = group.get("params") if isinstance(group, dict) else None
-    return isinstance(ids, list) and all(isinstance(each, int | str) for each in ids)
+def _is_regular(groups: Any, state: Any) -> bool:
+    lists = [group.get("params") if isinstance(group, dict) else None for group in groups]
+    if not isinstance(state, dict) or not all(isinstance(each, list) for each in lists):
+        return False
+    ids = [each for group in groups for each in group["params"]]
+    return (
+        all(isinstance(each, int | str) for each in ids)
+        and state.keys() <= set(ids)
+        and all(isinstance(each, dict) for each in state.values())
+    )
+
+
+def _is_ordered(groups: list[list[_Entry]], rank: Callable[[str], Any]) -> bool:
+    owned = ([entry.key for entry in group if entry.key] for group in groups)
+    return all(each == sorted(each, key=rank) for each in owned)
 
 
 def _names(group: dict[str, Any]) -> list[str] | None:

@@ -145,6 +145,8 @@ def _rewrite_copy(
         outcome.count(copy.node, copy.name, len(tensors))
     elif options.drop_optimizer:
         outcome.notes.append(f"dropped the optimizer state in '{copy.name}'")
+        for key in keys.BIAS_CORRECTIONS:
+            copy.node.value.pop(key, None)
     else:
         states = carry_states({k: {copy.name: v} for k, v in copy.tensors.items()}, changes)
         tensors = {key: state[copy.name] for key, state in states.items()}

@@ -41,13 +41,9 @@ def new_tensors(old: Mapping[str, Tensor], changes: Changes) -> dict[str, Tensor
             identity = plan.new.ties.get(key, key)
             if owners.setdefault(changes.first(rule.recipe.key), identity) != identity:
                 made[key] = replace(tensor, record=None)  # No longer tied, so stored apart.
-    # What is made of nothing belongs only beside the rest of its module's buffers.
-    parameters = set(plan.new.parameters)
-    if not any(changes.sources[key] and key not in parameters for key in made) and changes.missing(
-        old
-    ):
-        return {key: tensor for key, tensor in made.items() if changes.sources[key]}
-    return made
+    # What is made of nothing belongs only in a module that is otherwise whole.
+    lacking = {keys.parent(key) for key in plan.rules if key not in made}
+    return {k: v for k, v in made.items() if changes.sources[k] or keys.parent(k) not in lacking}
 
 
 def _check_merged(tensors: Mapping[str, Tensor], changes: Changes) -> None:
@@ -75,7 +71,7 @@ def ties_left_out(
     left_out = {}
     for first, group in groups.items():
         if always or any(changes.first(key) in saved_once for key in changes.sources[first]):
-            kept = next((key for key in group if key in old), first) if saved_once else first
+            kept = max(group, key=lambda key: (old.keys() >= set(changes.sources[key]), key in old))
             for key in group:
                 if key != kept and same_bytes(made[key], made[kept]):
                     left_out[key] = kept

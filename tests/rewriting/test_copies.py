@@ -112,6 +112,13 @@ def test_an_average_kept_as_a_list_takes_the_new_order(fixed, old):
     assert bits(dict(enumerate(result["ema"]["shadow_params"]))) == bits(dict(enumerate(expected)))
 
 
+def test_a_list_of_the_parameters_in_an_unknown_order_is_refused(fixed, old):
+    content = {"model": old.state_dict(), "ema": list(old.state_dict().values())}
+
+    with pytest.raises(Refusal, match="'ema' seems to list the parameters"):
+        fixed(PLAN, content)
+
+
 def test_extra_state_follows_its_module(fixed, old):
     result = fixed(PLAN, old.state_dict() | {"second._extra_state": {"calls": 3}, "epoch": 1})
 

@@ -1,5 +1,7 @@
 """Training goes on after a fix exactly as it would have gone on without the refactor."""
 
+from collections import OrderedDict
+
 import pytest
 import torch
 from torch import nn
@@ -58,6 +60,7 @@ OPTIMIZERS = {
     "one group": lambda model: torch.optim.Adam(model.parameters(), 0.05, amsgrad=True),
     "two groups": lambda model: adamw(by_rank(model.named_parameters())),
     "names": lambda model: adamw(by_norm(model), names=True),
+    "sorted names": lambda model: adamw(by_rank(sorted(model.named_parameters())), names=True),
     "momentum": lambda model: torch.optim.SGD(model.parameters(), 0.05, momentum=0.9),
     "no state": lambda model: torch.optim.SGD(model.parameters(), 0.05),
     "scalars": lambda model: torch.optim.NAdam(model.parameters(), 0.05),
@@ -144,6 +147,7 @@ def test_two_models_that_fit_one_optimizer_are_refused_if_only_one_is_fixed(fixe
         (lambda model: torch.optim.LBFGS(model.parameters(), max_iter=2), "does not line up"),
         (lambda model: torch.optim.Adafactor(model.parameters()), "factored or flattened"),
         (lambda model: torch.optim.Adam(list(model.parameters())[::-1]), "does not line up"),
+        (lambda model: torch.optim.Adam([*model.named_parameters()][::-1]), "order of its own"),
     ],
 )
 def test_state_that_cannot_be_carried_for_certain_is_refused_or_dropped(fixed, make, why):
@@ -162,6 +166,25 @@ def test_any_state_survives_a_rename_that_keeps_the_order(fixed):
     plan = plan_between(old, new, moved(**{"1": "0"}))
 
     assert_resumes(fixed, plan, old, new, lambda m: torch.optim.LBFGS(m.parameters(), max_iter=2))
+
+
+def chain(*names):
+    layers = (nn.Linear(4, 6), nn.Linear(6, 5), nn.Linear(5, 4))
+    return nn.Sequential(OrderedDict(zip(names, layers)))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda model: adamw(by_rank(sorted(model.named_parameters()))),
+        lambda model: torch.optim.Adam([*model.named_parameters()][::-1], 0.05),
+    ],
+    ids=["sorted by name", "in an order of its own"],
+)
+def test_a_rename_respects_the_order_that_the_script_chose(fixed, make):
+    old, new = chain("c", "a", "b"), chain("y", "z", "x")
+
+    assert_resumes(fixed, plan_between(old, new, moved(y="c", z="a", x="b")), old, new, make)
 
 
 def test_state_is_not_pushed_through_weight_norm(fixed):
