@@ -71,6 +71,12 @@ class Changes:
         return before == list(plan.old.parameters)
 
     @cached_property
+    def unseen(self) -> list[str]:
+        """Old keys of modules whose code was not followed: their place in the order is unknown."""
+        old = self.plan.old
+        return [key for key in old.shapes if old.classes and parent(key) not in old.classes]
+
+    @cached_property
     def modules(self) -> dict[str, str]:
         """For each old module with tensors, the new module that holds them."""
         around: dict[str, list[str]] = {}  # The deepest new module with all of an old one.

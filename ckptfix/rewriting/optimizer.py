@@ -17,7 +17,7 @@ from ckptfix.rewriting.changes import Changes
 from ckptfix.rewriting.copies import Findings
 from ckptfix.rewriting.groups import Ambiguous, Assignment, Candidate, assign
 from ckptfix.rewriting.moments import carry_states, uncertain
-from ckptfix.rewriting.tree import Node, tensors_in
+from ckptfix.rewriting.tree import Node, listed, tensors_in
 
 
 @dataclass(slots=True)
@@ -39,13 +39,17 @@ class Optimizer:
     def carry(self, found: Findings) -> bool:
         """Move the state with its parameters. False means that it is right as it stands."""
         changes = self.changes
-        if changes.keeps_positions and not changes.moved:
+        is_in_place = changes.keeps_positions and not changes.unseen
+        if is_in_place and not changes.moved:
             return False
         try:
             groups = self._identified(found)
-        except Unsupported:
-            if changes.keeps_positions and not self._is_keyed():  # Then nothing in it has moved.
+        except Unsupported as error:
+            if is_in_place and not self._is_keyed():  # Whatever it holds, nothing in it has moved.
                 return False
+            if changes.unseen:
+                unseen = listed(changes.unseen, 1)
+                raise uncertain(f"the code that makes {unseen} could not be followed") from error
             raise
         if groups is None:
             return False

@@ -1,6 +1,7 @@
 """Training goes on after a fix exactly as it would have gone on without the refactor."""
 
 from collections import OrderedDict
+from dataclasses import replace
 
 import pytest
 import torch
@@ -185,6 +186,18 @@ def test_a_rename_respects_the_order_that_the_script_chose(fixed, make):
     old, new = chain("c", "a", "b"), chain("y", "z", "x")
 
     assert_resumes(fixed, plan_between(old, new, moved(y="c", z="a", x="b")), old, new, make)
+
+
+def test_state_is_refused_where_a_module_could_not_be_followed(fixed):
+    old, side = Old(), PLAN.old
+    unseen = replace(
+        side,
+        parameters=tuple(key for key in side.parameters if not key.startswith("fused")),
+        classes={path: name for path, name in side.classes.items() if path != "fused"},
+    )
+
+    with pytest.raises(Refusal, match=r"'fused.weight' and 1 more could not be followed"):
+        fixed(plan_between(unseen, unseen), saved(old, torch.optim.Adam(old.parameters())))
 
 
 def test_state_is_not_pushed_through_weight_norm(fixed):
