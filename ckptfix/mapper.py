@@ -117,7 +117,7 @@ def _plan(alignment: Alignment, rebuilt: set[Stock]) -> Plan:
     dropped |= {key: "no longer saved; the new code rebuilds it" for s in rebuilt for key in s.keys}
     links = [link for each in alignment.links.values() for link in each]
     settled = [
-        {each.layer for x in links for s in [getattr(x, side).stock] for each in s.made_of or [s]}
+        {each.layer for x in links for s in [getattr(x, side).stock] for each in s.tensors()}
         for side in ("old", "new")
     ]
     olds, news = ([part.stock for part in parts] for parts in alignment.unpaired())

@@ -16,6 +16,7 @@ from ckptfix.matching.holdings import Holdings
 from ckptfix.matching.judging import Link, Token, pair_parts
 from ckptfix.matching.leftovers import follow_layers
 from ckptfix.matching.rewrites import Graph
+from ckptfix.matching.siblings import Merger
 from ckptfix.matching.sites import NEAR, Sites
 from ckptfix.matching.skeleton import LEVELS, Level, Skeleton
 from ckptfix.matching.stock import Part, Stock
@@ -28,6 +29,7 @@ class Reading:
     folded: frozenset[Stock] = frozenset()  # Statistics of old batch norms.
     unstacked: frozenset[Stock] = frozenset()
     uncut: frozenset[str] = frozenset()
+    merged: frozenset[str] = frozenset()
     unrolled: bool = False
 
 
@@ -40,6 +42,8 @@ class View:
         self.graph = Graph.of(flow, held.stocks, left_out)
         if reading.folded:
             self.graph.fold_batch_norms(reading.folded)
+        if reading.merged:
+            Merger(self.graph, reading.merged).merge()
         splitter = Splitter(self.graph, reading.uncut)
         splitter.split()
         splitter.unstack(reading.unstacked)
@@ -225,6 +229,9 @@ class Alignment:
         if stacked := {s for s in (*olds, *news) if len(s.shape or ()) == 3}:
             yield replace(self.reading, unrolled=True)
             yield replace(self.reading, unstacked=frozenset(stacked))
+        if merged := {each.key for each in (*olds, *news)} - self.reading.merged:
+            if len(olds) != len(news) and olds and news:
+                yield replace(self.reading, merged=self.reading.merged | merged)
         # One side may slice what the other passes on whole.
         uncut = {
             stock.key
@@ -238,4 +245,4 @@ class Alignment:
             )
         }
         if uncut:
-            yield replace(self.reading, uncut=frozenset(uncut))
+            yield replace(self.reading, uncut=self.reading.uncut | uncut)

@@ -6,7 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ckptfix.dataflow.axes import Axis, Digit, merge
+from ckptfix.dataflow.axes import Axis, Digit, Source, merge
 from ckptfix.dataflow.graph import Node
 from ckptfix.dataflow.sizes import resolve
 from ckptfix.matching.channels import Channels, Unclear
@@ -117,6 +117,12 @@ def runs(indices: Sequence[int]) -> tuple[range, ...]:
     return (indices,) if isinstance(indices, range) else tuple(found)
 
 
+def _grouped(site: Site) -> list[Source]:
+    """What a convolution reads in groups, which no axis of its weight runs along."""
+    ends = (b.whole for _, b in site.node.joins)
+    return [each for each in ends if each and each.fixed and isinstance(each.size, int)]
+
+
 class Piece:
     """Part of an old tensor, on its way to a part of a new one."""
 
@@ -126,6 +132,9 @@ class Piece:
         self.link, self.source, self.old_shape = link, source, old_shape
         self.taken: dict[int, Sequence[int]] = dict(link.old.selection)
         self.axes = _corresponding_axes(link, channels) if channels else None
+        if channels and link.sites and link.sites[0].node.op.startswith("conv"):
+            for before, after in zip(*map(_grouped, link.sites), strict=False):
+                channels.order(before, after, int(after.size))  # It raises if the order changed.
         for new, old in (self.axes or {}).items():
             size = link.new.shape[new]
             sources = link.old.sources.get(old), link.new.sources.get(new)
@@ -191,7 +200,7 @@ def _assemble(pieces: Sequence[tuple[Selection, Piece]], shape: Shape) -> Recipe
     joined = _joined(made, axis)
     if placed == sorted(placed):
         return joined
-    return _sliced(joined, axis, sorted(range(len(placed)), key=placed.__getitem__))
+    return sliced(joined, axis, sorted(range(len(placed)), key=placed.__getitem__))
 
 
 def _joined(parts: Sequence[Recipe], axis: int) -> Recipe:
@@ -202,7 +211,7 @@ def _joined(parts: Sequence[Recipe], axis: int) -> Recipe:
     return Concat(tuple(parts), axis)
 
 
-def _sliced(recipe: Recipe, axis: int, indices: Sequence[int]) -> Recipe:
+def sliced(recipe: Recipe, axis: int, indices: Sequence[int]) -> Recipe:
     if isinstance(recipe, Slice) and recipe.axis == axis:
         inner = [index for run in recipe.runs for index in run]
         recipe, indices = recipe.source, [inner[index] for index in indices]

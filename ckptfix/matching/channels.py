@@ -8,7 +8,7 @@ that order. If the order differs between the models, every weight in the space i
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cached_property
 from itertools import product
@@ -51,18 +51,18 @@ class Spaces:
         sources: set[Source] = set()
         for pair in graph.aliases:
             self._groups.join(*pair)
-        for node in graph.recorded:
-            for a, b in node.joins:
-                first, second = self._whole(a), self._whole(b)
-                sources.update(each for each in (first, second) if each)
-                if first and second:
-                    self._groups.join(first, second)
-                elif leader := first or second:
-                    orders.append((leader, b if first else a))
-                elif node.pointwise and a.like(b):
-                    for x, y in zip(a.digits, b.digits, strict=True):
-                        if self._plain(x.source) and self._plain(y.source):
-                            self._groups.join(x.source, y.source)
+        joins = [(pair, node.pointwise) for node in graph.recorded for pair in node.joins]
+        for (a, b), pointwise in (*joins, *((pair, False) for pair in graph.joins)):
+            first, second = self._whole(a), self._whole(b)
+            sources.update(each for each in (first, second) if each)
+            if first and second:
+                self._groups.join(first, second)
+            elif leader := first or second:
+                orders.append((leader, b if first else a))
+            elif pointwise and a.like(b):
+                for x, y in zip(a.digits, b.digits, strict=True):
+                    if self._plain(x.source) and self._plain(y.source):
+                        self._groups.join(x.source, y.source)
         self.fixed = {self.find(source) for source in sources if source.fixed}
         self.learned = {self.find(source) for source in sources if source.learned}
         self.follows: dict[Source, list[Axis]] = defaultdict(list)
@@ -71,7 +71,7 @@ class Spaces:
             if not any(axis.equals(each) for each in known[-8:]):
                 known.append(axis)
         self.marks: dict[Source, set[Mark]] = defaultdict(set)
-        for mark in (mark for node in graph.recorded for mark in node.marks):
+        for mark in (*graph.marks, *(mark for node in graph.recorded for mark in node.marks)):
             self.marks[self.find(mark.source)].add(mark._replace(source=self.find(mark.source)))
 
     @cached_property
@@ -197,12 +197,28 @@ def _with_sizes(digits: Sequence[Digit], size: int) -> dict[Digit, int]:
     return {d: x if isinstance(x, int) else rest for d, x in sizes.items() if d not in unknown[1:]}
 
 
+def _reunited(elements: list[Element]) -> list[Element]:
+    """Different slices of one source are one strand, by whichever operands they came."""
+    strands = _strands(elements)
+    if len({each.source for each in strands}) == len(strands):
+        return elements
+    places = [(s.source, at) for each in elements for s, at in each if isinstance(s.source, Source)]
+    repeated = {source for (source, _), count in Counter(places).items() if count > 1}
+    first: dict[Source | str, Strand] = {}
+    joined = {
+        s: s if s.source in repeated or isinstance(s.source, str) else first.setdefault(s.source, s)
+        for s in strands
+    }
+    return [tuple((joined[strand], at) for strand, at in each) for each in elements]
+
+
 def _orderly(elements: list[Element]) -> bool:
     """Whether nothing shows any rearranging: channels count in order, and positions fastest."""
     rank = {strand: n for n, strand in enumerate(_strands(elements))}
     keys = [tuple((rank[s], at) for s, at in each if s.source != COPY) for each in elements]
     keys = list(dict.fromkeys(keys))
-    return keys == sorted(keys)
+    starts = {strand: at for each in reversed(keys) for strand, at in each}
+    return keys == sorted(keys) and not any(starts.values())
 
 
 def _strands(elements: list[Element]) -> list[Strand]:
@@ -277,7 +293,7 @@ class Channels:
         spelt, failures = [], []
         for spaces, axis in ((self.old, old), (self.new, new)):
             try:
-                spelt.append(spaces.spell(axis, size))
+                spelt.append(_reunited(spaces.spell(axis, size)))
             except LookupError as failure:
                 failures.append(failure.args)
         if len(failures) == 2 and failures[0] == failures[1]:

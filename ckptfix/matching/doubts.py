@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 from glob import escape
@@ -55,7 +55,7 @@ class Unit:
 
 
 def _maps(pairs: Iterable[tuple[Stock, Stock]]) -> Answers:
-    keys = (tuple((each.made_of or [each])[-1].key for each in pair) for pair in pairs)
+    keys = (tuple(each.tensors()[-1].key for each in pair) for pair in pairs)
     return Answers(map=tuple((old, new) for old, new in dict.fromkeys(keys)))
 
 
@@ -125,10 +125,10 @@ def about_leftovers(
         choices = (*map(unit.taking, ranked), fresh)
         old_keys = tuple(key for each in ranked for key in each.keys)
         yield Question(cause, locate(first.where), choices, old_keys, unit.keys)
+    wanted = Counter(tuple(unit.shapes) for unit in targets)
     for unit in sources:
-        if unit not in offered or len(by_shape[tuple(unit.shapes)]) > sum(
-            each.shapes == unit.shapes for each in targets[:MOST_RANKED]
-        ):
+        surplus = len(by_shape[tuple(unit.shapes)]) > wanted[tuple(unit.shapes)] > 0
+        if unit not in offered or surplus:
             cause = f"the old {unit.describe()} has no place in the new model{unfollowed}"
             yield Question(
                 cause, locate(unit.stocks[0].where), (Answers(drop=unit.globs),), unit.keys

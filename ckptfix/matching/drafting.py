@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from ckptfix.errors import Locator, Position
 from ckptfix.matching.alignment import Alignment
-from ckptfix.matching.arrangement import Piece, assemble
+from ckptfix.matching.arrangement import Piece, assemble, sliced
 from ckptfix.matching.channels import Unclear
 from ckptfix.matching.judging import Link
 from ckptfix.matching.sites import Site
@@ -25,6 +25,7 @@ from ckptfix.recipes import (
     Slice,
     Take,
     WeightNorm,
+    shape_of,
 )
 
 _BASES = {
@@ -75,6 +76,12 @@ def _uses(sites: Sequence[Site]) -> set[tuple[str, int, int]]:
     }
 
 
+def _known(stock: Stock) -> Shape:
+    """A stock's shape, or nothing if it could not be followed."""
+    shape = stock.shape or ()
+    return () if None in shape else tuple(size or 0 for size in shape)
+
+
 class Drafter:
     def __init__(self, alignment: Alignment) -> None:
         self.alignment, self.draft = alignment, Draft()
@@ -104,7 +111,7 @@ class Drafter:
     def _shape(self, stock: Stock) -> Shape:
         """The shape of an old stock, which the checkpoint completes."""
         if stock.made_of:
-            return tuple(size or 0 for size in stock.shape or ())
+            return _known(stock)
         if stock.key not in self.old.shapes:
             raise Unclear("its shape could not be followed, and no checkpoint shows it")
         return self.old.shapes[stock.key]
@@ -136,30 +143,32 @@ class Drafter:
                 self._add(target, Take(key), stock, links)
             return
         pieces = [self._piece(link) for link in links]
-        shape = self.new.shapes.get((stock.made_of or [stock])[-1].key, pieces[0].old_shape)
-        recipe = assemble(pieces, shape)
-        for each, made in self._components(stock, source, recipe):
+        shape = _known(stock) or self.new.shapes.get(stock.key, pieces[0].old_shape)
+        for each, made in self._components(stock, assemble(pieces, shape)):
             for key in each.keys:
                 self.new.shapes.setdefault(key, shape)
                 # Of tied keys, each keeps its own if it can.
-                own = made == source.recipe and key in source.keys and not source.made_of
-                self._add(key, Take(key) if own else made, stock, links)
+                own = made == Take(source.key) and key in source.keys
+                self._add(key, Take(key) if own else made, each, links)
 
-    def _components(
-        self, stock: Stock, source: Stock, recipe: Recipe
-    ) -> list[tuple[Stock, Recipe]]:
+    def _components(self, stock: Stock, recipe: Recipe) -> Iterator[tuple[Stock, Recipe]]:
         """The tensors that a new stock stands for, and how each is made."""
-        if not isinstance(stock.computed, WeightNorm):
-            return [(stock, recipe)]
-        length, direction = stock.made_of
-        axis, shape = stock.computed.axis, self.new.shapes[length.key]
-        if isinstance(recipe, WeightNorm) and recipe.axis == axis:
-            same = self.old.shapes[source.made_of[0].key] == shape
-            return [
-                (length, recipe.length if same else Reshape(recipe.length, shape)),
-                (direction, recipe.direction),
-            ]
-        return [(length, Reshape(Length(recipe, axis), shape)), (direction, recipe)]
+        made = stock.computed
+        if isinstance(made, Concat):
+            start = 0
+            for member in stock.made_of:
+                rows = range(start, start := start + _known(member)[made.axis])
+                yield from self._components(member, sliced(recipe, made.axis, rows))
+        elif isinstance(made, WeightNorm):
+            length, direction = stock.made_of
+            norm: Recipe = Length(recipe, made.axis)
+            if isinstance(recipe, WeightNorm) and recipe.axis == made.axis:
+                norm, recipe = recipe.length, recipe.direction
+            size = _known(length)
+            yield length, norm if shape_of(norm, self.old.shapes) == size else Reshape(norm, size)
+            yield direction, recipe
+        else:
+            yield stock, recipe
 
     def _add(self, key: str, recipe: Recipe, stock: Stock, links: list[Link]) -> None:
         if recipe == Take(key):

@@ -68,7 +68,7 @@ class Holdings:
         """The keys in a checkpoint that belong to a stock."""
         if stock.block:
             return [key for key in self.shapes if under(key, stock.path)]
-        return [key for each in stock.made_of or [stock] for key in each.keys]
+        return [key for each in stock.tensors() for key in each.keys]
 
     def side(self) -> Side:
         model = self.model

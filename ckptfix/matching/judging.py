@@ -187,7 +187,16 @@ class Judge:
             return "move"
         # Differences in reshapes and numbers are too weak to unsettle equal keys.
         lean = sum(_weight(b) - _weight(a) for a, b in sides)
-        return "ask" if lean > 0 else "stay"
+        # A layer that moved, such as a norm, is like its neighbour on one side by accident.
+        layers: dict[str, list[Fit]] = defaultdict(list)
+        for part, each in moving.items():
+            layers[part.stock.layer].append(each)
+        support = [
+            {x <= Level.OUTLINE for f in fits for x in f if x is not None}
+            for fits in layers.values()
+        ]
+        credible = {True} in support or all(True in each for each in support)
+        return "ask" if lean > 0 and credible else "stay"
 
     def better_exchanged(self, links: Iterable[Link]) -> Iterator[list[Link]]:
         """Pairs of layers that kept their keys, and that would fit better in each other's place."""

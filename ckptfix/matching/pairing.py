@@ -11,19 +11,21 @@ from ckptfix.matching.skeleton import Level
 from ckptfix.matching.stock import Part
 
 T = TypeVar("T")
+Keyed = Iterable[tuple[Hashable, T]]
 
 
-def unique_pairs(
-    olds: Iterable[tuple[Hashable, T]], news: Iterable[tuple[Hashable, T]]
-) -> Iterator[tuple[T, T]]:
-    """Pair the things whose key occurs once on each side."""
+def _groups(olds: Keyed[T], news: Keyed[T]) -> Iterator[tuple[list[T], list[T]]]:
+    """The things that share a key, where both sides have as many."""
     groups: dict[Hashable, tuple[dict[T, None], dict[T, None]]] = defaultdict(lambda: ({}, {}))
     for side, keyed in enumerate((olds, news)):
         for key, each in keyed:
             groups[key][side][each] = None
-    for old, new in groups.values():
-        if len(old) == len(new) == 1:
-            yield next(iter(old)), next(iter(new))
+    return ((list(old), list(new)) for old, new in groups.values() if len(old) == len(new))
+
+
+def unique_pairs(olds: Keyed[T], news: Keyed[T]) -> Iterator[tuple[T, T]]:
+    """Pair the things whose key occurs once on each side."""
+    return ((old[0], new[0]) for old, new in _groups(olds, news) if len(old) == 1)
 
 
 def _two_sided(level: Level) -> Callable[[Edge], Hashable]:
@@ -98,37 +100,66 @@ class Pairing:
             if site not in self.old_of and waiting[key(site)]:
                 self._pair(waiting[key(site)].popleft(), site)
 
+    def _signatures(self, level: Level) -> list[dict[Site, int]]:
+        """Each model's signatures, in which what is paired already counts as itself."""
+        numbers: dict[Site | Part, int] = {}
+        for new, old in self.old_of.items():
+            numbers[old] = numbers[new] = id(new)
+            numbers[new.weight] = numbers.setdefault(old.weight, id(old.weight))
+        return [side.signatures(level, numbers) for side in (self.old, self.new)]
+
     def by_signature(self) -> None:
         for level in _FINE:
             while all(self._free()):
-                numbers = {new: hash((id(new), 0)) for new in self.old_of}
-                numbers |= {old: numbers[new] for new, old in self.old_of.items()}
-                old, new = (side.signatures(level, numbers) for side in (self.old, self.new))
-                if not (found := self._pair_by(old.__getitem__, new.__getitem__)):
+                old, new = self._signatures(level)
+                found = self._pair_by(old.__getitem__, new.__getitem__)
+                if not found:
+                    olds, news = self._free()
+                    tied = _groups(((old[x], x) for x in olds), ((new[x], x) for x in news))
+                    found = self._choose_among_twins(tied)
+                if not found:
                     break
                 self.certain.update(dict.fromkeys(found, level))
 
-    def _grow_from(self, old: Site, new: Site, key: Callable[[Edge], Hashable]) -> None:
+    def _choose_among_twins(self, ties: Iterable[tuple[list[Site], list[Site]]]) -> list[Site]:
+        """Where the old model is the same program with two uses exchanged, either pairing is."""
+        exact = None
+        for olds, news in ties:
+            exact = exact or self._signatures(Level.EXACT)[0]
+            uses = {len(self.old.of_part[site.weight]) for site in olds}
+            if len({exact[site] for site in olds}) == len(uses) == 1:
+                named = (
+                    (a, b) for b in news for a in olds if a.part in self.namesakes.get(b.weight, ())
+                )
+                old, new = next(named, (olds[0], news[0]))
+                if self._pair(old, new):
+                    return [new]
+        return []
+
+    def _neighbours(
+        self, old: Site, new: Site, key: Callable[[Edge], Hashable]
+    ) -> Iterator[tuple[list[Site], list[Site]]]:
         for ours, theirs in ((old.before, new.before), (old.after, new.after)):
             olds = [e for e in ours if e.site.part and e.site not in self.new_of]
             news = [e for e in theirs if e.site.part and e.site not in self.old_of] if olds else []
             if news:
-                keyed = ([(key(edge), edge.site) for edge in side] for side in (olds, news))
-                for pair in unique_pairs(*keyed):
-                    self._pair(*pair)
+                yield from _groups(*([(key(e), e.site) for e in side] for side in (olds, news)))
 
     def grow(self) -> None:
         """Pair the neighbours of pairs, always on the strongest evidence that is left."""
-        count = -1
-        while count != len(self.old_of) and all(self._free()):
-            count = len(self.old_of)
+        while all(self._free()):
+            count, pairs = len(self.old_of), [*self._ends, *self.new_of.items()]
             for queue in self._queues:
                 queue.clear()
-                queue.extend([*self._ends, *self.new_of.items()])
-            while stage := next(
-                (pair for pair in zip(self._queues, _STAGES, strict=True) if pair[0]), None
-            ):
-                self._grow_from(*stage[0].popleft(), stage[1])
+                queue.extend(pairs)
+            while (stage := next((n for n, each in enumerate(self._queues) if each), -1)) >= 0:
+                for olds, news in self._neighbours(*self._queues[stage].popleft(), _STAGES[stage]):
+                    if len(olds) == 1:
+                        self._pair(olds[0], news[0])
+            if count == len(self.old_of):
+                ties = (tie for key in _STAGES for x in pairs for tie in self._neighbours(*x, key))
+                if not self._choose_among_twins(ties):
+                    return
 
     def propose(self) -> None:
         self.by_signature()

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from ckptfix.dataflow.axes import Source
+from ckptfix.dataflow.axes import Join, Mark, Source
 from ckptfix.dataflow.graph import LAYOUT, Dataflow, Depends, Node, in_order
 from ckptfix.matching.stock import Part, Stock
 from ckptfix.recipes import Fold, WeightNorm
@@ -20,6 +20,8 @@ class Graph:
     parts: dict[Node, Part] = field(default_factory=dict)  # Leaves that cutting made.
     freed: set[Source] = field(default_factory=set)  # Slices that are now weights of their own.
     aliases: list[tuple[Source, Source]] = field(default_factory=list)
+    joins: list[Join] = field(default_factory=list)  # Of nodes that rewriting made.
+    marks: list[Mark] = field(default_factory=list)
 
     @classmethod
     def of(cls, flow: Dataflow, stocks: Mapping[int, Stock], left_out: Set[Stock]) -> Graph:
@@ -68,7 +70,7 @@ class Graph:
         """A weight-normed weight is one stock, so that it can pair with a plain one."""
         made: dict[tuple[Node, ...], Stock] = {}
         for node in self.recorded:
-            leaves = tuple(map(_leaf, node.inputs)) if node.op == "weight_norm" else ()
+            leaves = tuple(map(leaf_of, node.inputs)) if node.op == "weight_norm" else ()
             if leaves and all(each in self.stocks for each in leaves):
                 length, direction = (self.stocks[each] for each in leaves)
                 if leaves not in made:
@@ -98,21 +100,21 @@ class Graph:
                     scaled.op == "mul"
                     and [each.depends for each in factors] == [Depends.WEIGHTS, Depends.INPUTS]
                     and statistic.depends is Depends.INPUTS
-                    and self._sole_consumer(scaled)
+                    and self.sole_consumer(scaled)
                     and not all(axis.digits for axis in statistic.axes)
                 ):
                     plain = replace(node, inputs=(self.current(factors[1]), statistic))
                     self.replaced[node] = replace(scaled, inputs=(plain, factors[0]))
 
-    def _sole_consumer(self, node: Node) -> Node | None:
+    def sole_consumer(self, node: Node) -> Node | None:
         users = self.consumers[node]
         return users[0] if len(users) == 1 else None
 
     def _vector_step(self, node: Node, op: str) -> tuple[Node, Stock | None]:
         """Step over `node * vector` or `node + vector`, if that is all that becomes of `node`."""
-        user = self._sole_consumer(node)
+        user = self.sole_consumer(node)
         if user and user.op == op and len(user.inputs) == 2 and user.inputs[0] is node:
-            if stock := self.stocks.get(_leaf(user.inputs[1])):
+            if stock := self.stocks.get(leaf_of(user.inputs[1])):
                 return user, stock
         return node, None
 
@@ -122,19 +124,20 @@ class Graph:
         stocks = dict(self.stocks)
         for layer, weight, axis in list(self._layers()):
             biased, bias = self._vector_step(layer, "add")
-            norm = self._sole_consumer(biased)
+            norm = self.sole_consumer(biased)
             if not norm or norm.op != "batch_norm" or not isinstance(norm.detail, float):
                 continue
-            statistics = [self.stocks.get(_leaf(each)) for each in norm.inputs[1:]]
+            statistics = [self.stocks.get(leaf_of(each)) for each in norm.inputs[1:]]
             if len(statistics) != 2 or not chosen.issuperset(statistics):  # type: ignore[attr-defined]
                 continue
             mean, variance = (each for each in statistics if each)
-            if not any(a.whole is weight.axes[axis].whole for a, _ in norm.joins):
+            channels = weight.axes[axis] if layer.op == "product" else layer.axes[1]
+            if not any(a.equals(channels) for a, _ in norm.joins):
                 continue
             scaled, scale = self._vector_step(norm, "mul")
             last, shift = self._vector_step(scaled, "add")
             if any(
-                len(self.consumers[_leaf(n)]) != len(self.consumers[weight])
+                len(self.consumers[leaf_of(n)]) != len(self.consumers[weight])
                 for n in norm.inputs[1:]
             ):
                 continue  # The layer is also used without its norm.
@@ -143,7 +146,7 @@ class Graph:
                 folded[kernel, mean] = _folded(
                     kernel, axis, bias, mean, variance, norm.detail, scale, shift
                 )
-            stocks[weight], stocks[_leaf(norm.inputs[1])] = folded[kernel, mean]
+            stocks[weight], stocks[leaf_of(norm.inputs[1])] = folded[kernel, mean]
             operands = (layer, norm.inputs[1])
             self.replaced[last] = Node("add", operands, (), last.axes, last.depends, pointwise=True)
             self.replaced[last].joins = norm.joins
@@ -155,7 +158,7 @@ class Graph:
         """Each product or convolution with its weight, and that weight's axis of outputs."""
         for node in self.recorded:
             if node.op in ("product", "conv", "conv_transpose"):
-                weight = _leaf(node.inputs[1])
+                weight = leaf_of(node.inputs[1])
                 outputs = [axis.whole for axis in node.axes]
                 kept = [
                     n for n, axis in enumerate(weight.axes) if axis.whole and axis.whole in outputs
@@ -172,7 +175,8 @@ def sources_of(leaf: Node) -> dict[int, Source]:
     return {n: axis.digits[0].source for n, axis in enumerate(leaf.axes) if axis.digits}
 
 
-def _leaf(node: Node) -> Node:
+def leaf_of(node: Node) -> Node:
+    """The weight behind any reshapes and transposes of it."""
     while node.op in LAYOUT and node.depends is Depends.WEIGHTS:
         node = node.inputs[0]
     return node

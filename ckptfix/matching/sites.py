@@ -148,13 +148,17 @@ class Sites:
             for site, label, hops in self._reached[flow.anchor]:
                 yield Edge(site, joined(label, rest), hops)
 
-    def signatures(self, level: Level, paired: dict[Site, int]) -> dict[Site, int]:
+    def signatures(self, level: Level, paired: dict[Site | Part, int]) -> dict[Site, int]:
         """For each use, a hash of all that leads to it and all that it leads to."""
+
+        def colour(site: Site) -> int:
+            return paired.get(site) or hash((site.colour[level], paired.get(site.weight)))
+
         junctions = self.skeleton.junctions
         up: dict[object, int] = {}
         own: dict[Junction, int] = {}
         for junction in junctions:
-            held = sorted(paired.get(site, site.colour[level]) for site in self._at[junction])
+            held = sorted(map(colour, self._at[junction]))
             own[junction] = hash((junction.label[level], junction.token, *held))
             given = (hash((s[level], f.label[level], up[f.anchor])) for s, f in junction.operands)
             up[junction] = hash((own[junction], *sorted(given)))
@@ -167,5 +171,5 @@ class Sites:
             for slot, flow in junction.operands:
                 down[flow.anchor].append(hash((slot[level], flow.label[level], whole)))
             for site in self._at[junction]:
-                signatures[site] = hash((site.colour[level], whole))
+                signatures[site] = hash((colour(site), whole))
         return signatures

@@ -24,7 +24,7 @@ class Stock:
     where: Locator | None = None
     info: TensorInfo | None = None
     block: Gap | None = None  # It is a whole sub-module that could not be followed.
-    made_of: tuple[Stock, ...] = ()  # The tensors behind a weight norm or a folded batch norm.
+    made_of: tuple[Stock, ...] = ()  # The tensors behind a weight norm, a fold or a merger.
     computed: Recipe | None = None  # How it comes from those.
     parts: dict[Selection, Part] = field(default_factory=dict)
 
@@ -39,6 +39,10 @@ class Stock:
     @property
     def recipe(self) -> Recipe:
         return self.computed or Take(self.key)
+
+    def tensors(self) -> list[Stock]:
+        """The plain tensors behind it."""
+        return [each for inner in self.made_of for each in inner.tensors()] or [self]
 
     def part(self, selection: Selection = ()) -> Part:
         if selection not in self.parts:

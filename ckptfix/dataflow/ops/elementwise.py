@@ -41,8 +41,23 @@ def broadcast(nodes: Sequence[Node], joins: list[Join]) -> tuple[Axis, ...]:
     return axes
 
 
+def _respelt(name: str, a: Any, b: Any) -> Tensor | None:
+    """One form for `a - b` and `a + -b`, for `a / 2` and `a * 0.5`, and for `a * -1` and `-a`."""
+    number = isinstance(b, int | float)
+    if name == "sub":
+        return pointwise("add", a, -b if number else pointwise("neg", b))
+    if name == "div" and number and b:
+        return pointwise("mul", a, 1 / b)
+    return pointwise("neg", a) if number and b == -1 else None
+
+
 def pointwise(name: str, /, *operands: Any, **settings: Any) -> Tensor:
     """Any operation element by element. Numbers may stand among the operands."""
+    if name in ("sub", "div", "mul") and any(
+        isinstance(x, Tensor) and x.node.depends for x in operands
+    ):
+        if (simpler := _respelt(name, *operands)) is not None:
+            return simpler
     if name in _NEUTRAL and isinstance(operands[0], Tensor):
         if isinstance(operands[1], int | float) and operands[1] == _NEUTRAL[name]:
             return Tensor(operands[0].node)
@@ -152,11 +167,11 @@ def group_norm(x: Any, groups: Any, eps: Any = None, axis: int = 1) -> Tensor:
     """Group norm without its scale and shift."""
     x = as_tensor(x)
     at = x.position(axis)
-    result = make("group_norm", (x.node,), x.node.axes, *static((groups, eps)))
-    if not sizes.same(sizes.resolve(groups), 1):
-        channels = x.node.axes[at]
-        result.node.joins = [(channels, new_axis(channels.size, fixed=True))]
-    return result
+    axes, joins = list(x.node.axes), []
+    if not sizes.same(sizes.resolve(groups), 1):  # Which channels share a group rests on the order.
+        axes[at] = new_axis(axes[at].size, fixed=True)
+        joins = [(x.node.axes[at], axes[at])]
+    return make("group_norm", (x.node,), axes, *static((groups, eps)), joins=joins)
 
 
 def batch_norm(x: Any, mean: Any, variance: Any, eps: Any = 1e-5, axis: int = 1) -> Tensor:

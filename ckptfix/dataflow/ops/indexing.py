@@ -8,7 +8,7 @@ from typing import Any
 
 from ckptfix.dataflow import axes as algebra
 from ckptfix.dataflow import sizes
-from ckptfix.dataflow.axes import UNIT, Axis, Digit, Join, Source, new_axis
+from ckptfix.dataflow.axes import UNIT, Axis, Cut, Digit, Join, Source, new_axis
 from ckptfix.dataflow.graph import OPAQUE, PREDICATES, Depends, Node, recording
 from ckptfix.dataflow.ops.create import item, opaque
 from ckptfix.dataflow.ops.elementwise import broadcast, meet
@@ -244,10 +244,18 @@ def cat(tensors: Sequence[Any], axis: int = 0) -> Tensor:
     for other in others:
         for n, each in enumerate(other.axes[: len(axes)]):
             axes[n] = axes[n] if n == at else meet(axes[n], each, joins, lead, other)
-    members = tuple((node, node.axes[at]) for node in nodes)
+    members = tuple((node, _member_axis(node, at)) for node in nodes)
     axes[at] = new_axis(sum(each.size for _, each in members), members=members)
     _note_rejoined(nodes)
     return make("cat", nodes, axes, at - len(axes), joins=joins, where=recording.here())
+
+
+def _member_axis(node: Node, at: int) -> Axis:
+    """An axis of size one forgets where it came from, but the slice that made it knows."""
+    if isinstance(node.detail, Cut) and node.arguments[0] == at - len(node.axes):
+        if same(node.detail.child.size, 1):
+            return algebra.along(node.detail.child)
+    return node.axes[at]
 
 
 def _note_rejoined(nodes: list[Node]) -> None:

@@ -1,0 +1,167 @@
+"""Reading several layers as one, where the other model may have fused them without a seam.
+
+Layers whose results are concatenated are the rows of one layer, even with a head of attention in
+between. Layers whose results are added are its columns.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import replace
+
+from ckptfix.dataflow.axes import Axis, Mark, new_axis
+from ckptfix.dataflow.graph import LAYOUT, Depends, Node
+from ckptfix.matching.fusion import LONGEST_PATH
+from ckptfix.matching.rewrites import Graph, leaf_of, sources_of
+from ckptfix.matching.stock import Stock
+from ckptfix.recipes import Concat
+
+_LAYERS = ("product", "conv", "conv_transpose", "gather")
+
+
+class _Unlike(Exception):
+    """These branches are not one computation on different weights."""
+
+
+def _composite(members: Sequence[Stock], axis: int) -> Stock:
+    shapes = [list(each.shape or ()) for each in members]
+    sizes = [shape.pop(axis) if len(shape) > axis else None for shape in shapes]
+    if len(set(members)) < len(members) or None in sizes or shapes.count(shapes[0]) < len(shapes):
+        raise _Unlike
+    shapes[0].insert(axis, sum(size or 0 for size in sizes))
+    first, recipe = members[0], Concat(tuple(each.recipe for each in members), axis)
+    key = " + ".join(each.key for each in members)
+    return Stock(
+        (key,), first.path, tuple(shapes[0]), first.where, made_of=tuple(members), computed=recipe
+    )
+
+
+class Merger:
+    def __init__(self, graph: Graph, chosen: Set[str]) -> None:
+        self.graph, self.chosen = graph, chosen
+        self._made: dict[tuple[Stock, ...], Stock] = {}
+        self._leaves: dict[Node, Stock] = {}
+        self._in_heads = False
+
+    def merge(self) -> None:
+        graph = self.graph
+        for node in graph.recorded:
+            self._leaves, self._in_heads = {}, False
+            if node.depends is Depends.INPUTS and node not in graph.replaced:
+                try:
+                    merged = self._rows(node) if node.op == "cat" else self._columns(node)
+                except _Unlike:
+                    continue
+                members = (each for stock in self._leaves.values() for each in stock.made_of)
+                if any(each.key in self.chosen for each in members):
+                    graph.replaced[node] = merged
+                    graph.stocks.update(self._leaves)
+        behind = {each for stock in graph.stocks.values() for each in stock.made_of}
+        graph.stocks = {node: each for node, each in graph.stocks.items() if each not in behind}
+
+    def _leaf(self, leaves: Sequence[Node], axis: int) -> Node:
+        members = tuple(self.graph.stocks[each] for each in leaves)
+        if members not in self._made:
+            self._made[members] = _composite(members, axis)
+        leaf = replace(leaves[0], inputs=())
+        self._leaves[leaf] = self._made[members]
+        return leaf
+
+    def _rows(self, node: Node) -> Node:
+        merged = self._side_by_side(node.inputs, node, 0)
+        for leaf, stock in self._leaves.items() if self._in_heads else ():
+            assert isinstance(stock.computed, Concat)
+            source = sources_of(leaf)[stock.computed.axis]
+            self.graph.marks.append(Mark(source, "heads", len(node.inputs), int(source.size)))
+        return merged
+
+    def _side_by_side(self, nodes: Sequence[Node], user: Node, depth: int) -> Node:
+        """One node that computes what `nodes` do, on their weights put together."""
+        nodes = [self.graph.current(each) for each in nodes]
+        first = nodes[0]
+        if all(each is first for each in nodes) or not any(each.depends for each in nodes):
+            return first
+        if all(each in self.graph.stocks for each in nodes):
+            kept = {digit.source for axis in user.axes for digit in axis.digits}
+            sources = sources_of(first)
+            axes = [at for at, source in sources.items() if source in kept or len(sources) == 1]
+            if len(axes) != 1 and user.op != "conv":
+                raise _Unlike
+            return self._leaf(nodes, 0 if user.op == "conv" else axes[0])
+        if first.op == "weight" and not any(each in self.graph.stocks for each in nodes):
+            return first
+        if depth > LONGEST_PATH or not first.inputs or any(_form(x) != _form(first) for x in nodes):
+            raise _Unlike
+        inputs = []
+        has_weight = any(each.depends is Depends.WEIGHTS for each in first.inputs)
+        for operands in zip(*(each.inputs for each in nodes), strict=True):
+            count = len(self._leaves)
+            inputs.append(
+                self._side_by_side(operands, user if first.op in LAYOUT else first, depth + 1)
+            )
+            if first.op in _LAYERS and has_weight and operands[0].depends is Depends.INPUTS:
+                if len(self._leaves) > count:  # A second layer would have to be block diagonal.
+                    raise _Unlike
+        self._in_heads |= first.op == "product" and not has_weight
+        return replace(first, inputs=tuple(inputs))
+
+    def _terms(self, node: Node) -> Iterator[Node]:
+        for each in node.inputs:
+            if (
+                each.op == "add"
+                and self.graph.sole_consumer(each)
+                and each.depends is Depends.INPUTS
+            ):
+                yield from self._terms(each)
+            else:
+                yield each
+
+    def _columns(self, node: Node) -> Node:
+        user = self.graph.sole_consumer(node)
+        if node.op != "add" or (user and user.op == "add"):
+            raise _Unlike
+        terms = list(self._terms(node))
+        layers = [x for x in terms if self._is_layer(x) and self._stock(x).key in self.chosen]
+        if len(layers) < 2 or any(_form(each) != _form(layers[0]) for each in layers):
+            raise _Unlike
+        data, weights = zip(*(each.inputs for each in layers), strict=True)
+        read = [(self.graph.current(x.inputs[0]), _summed(x, 0)) for x in layers]
+        columns = _summed(layers[0], 1)
+        axis = next(at for at, each in enumerate(leaf_of(weights[0]).axes) if each.equals(columns))
+        leaf = self._leaf([leaf_of(each) for each in weights], axis)
+        size = (self._leaves[leaf].shape or ())[axis]
+        joined, wider = new_axis(size, members=tuple(read)), new_axis(size, learned=True)
+        self.graph.joins.append((joined, wider))
+
+        def widened(step: Node) -> Node:
+            inputs = (widened(step.inputs[0]),) if step is not leaf_of(step) else ()
+            axes = tuple(wider if each.equals(columns) else each for each in step.axes)
+            if inputs:
+                return replace(step, inputs=inputs, axes=axes)
+            leaf.axes = axes
+            return leaf
+
+        both = Node("cat", data, (), (joined,), Depends.INPUTS)
+        total = replace(layers[0], inputs=(both, widened(weights[0])))
+        for term in sorted((x for x in terms if x not in layers), key=lambda each: each.depends):
+            total = replace(node, inputs=(total, term))
+        return total
+
+    def _stock(self, layer: Node) -> Stock:
+        return self.graph.stocks[leaf_of(layer.inputs[1])]
+
+    def _is_layer(self, node: Node) -> bool:
+        if node.op not in ("product", "conv") or leaf_of(node.inputs[1]) not in self.graph.stocks:
+            return False
+        plain = node.arguments[-1] == 1 if node.op == "conv" else len(node.detail.summed[0]) == 1
+        return bool(plain and self.graph.sole_consumer(node) and _summed(node, 1).whole)
+
+
+def _form(node: Node) -> tuple[object, ...]:
+    return node.op, len(node.inputs), () if node.op in ("reshape", "expand") else node.arguments
+
+
+def _summed(layer: Node, operand: int) -> Axis:
+    at = 1 if layer.op == "conv" else layer.detail.summed[operand][0]
+    axis: Axis = layer.inputs[operand].axes[at]
+    return axis

@@ -1,0 +1,295 @@
+import pytest
+import torch
+
+from ckptfix.recipes import Take
+from tests.matching.edits import model
+
+ROWS, TOKENS, IMAGE = (3, 4), (2, 3, 8), (2, 4, 4, 4)
+HEADS = """
+def heads(t, n=2):
+    return t.unflatten(-1, (n, -1)).transpose(1, 2)
+def attend(q, k, v):
+    return F.scaled_dot_product_attention(q, k, v, enable_gqa=True).transpose(1, 2).flatten(2)
+def angles(t):
+    return torch.arange(t.size(2))[:, None] * torch.tensor([1.0, 0.3])
+def by_halves(t):
+    a = torch.cat([angles(t)] * 2, -1)
+    return t * a.cos() + torch.cat([-t[..., 2:], t[..., :2]], -1) * a.sin()
+def by_pairs(t):
+    a, even, odd = angles(t), t[..., ::2], t[..., 1::2]
+    return torch.stack([even * a.cos() - odd * a.sin(), odd * a.cos() + even * a.sin()], -1).flatten(-2)
+"""
+
+
+def attention(layers, qkv):
+    return model(
+        f"{layers}, o=L(8, 8)", f"B, N, C = x.shape; {qkv}; s.o(attend(q, k, v))", above=HEADS
+    )
+
+
+APART = "q=L(8, 8), k=L(8, 8), v=L(8, 8)"
+SEPARATE = attention(APART, "q, k, v = map(heads, (s.q(x), s.k(x), s.v(x)))")
+FUSED = {
+    "chunked": "q, k, v = map(heads, s.qkv(x).chunk(3, -1))",
+    "in another order": "v, q, k = map(heads, s.qkv(x).split(8, -1))",
+    "sliced": "t = s.qkv(x); q, k, v = map(heads, (t[..., :C], t[..., C : 2 * C], t[..., 2 * C :]))",
+    "reshaped": "q, k, v = s.qkv(x).reshape(B, N, 3, 2, -1).permute(2, 0, 3, 1, 4)",
+    "per head": "q, k, v = heads(s.qkv(x)).chunk(3, -1)",
+    "per channel": "q, k, v = heads(s.qkv(x)).unflatten(-1, (-1, 3)).unbind(-1)",
+    "by einops": "q, k, v = rearrange(s.qkv(x), 'b n (h t d) -> t b h n d', t=3, h=2)",
+}
+GATED = model("gate=L(), up=L(), down=L()", "s.down(F.silu(s.gate(x)) * s.up(x))")
+CONV = "c=nn.Conv2d(4, 4, 3, padding=1)"
+EXPERTS = "r=L(4, 3), e=nn.ModuleList(L(bias=False) for _ in range(3))"
+ROUTED = """
+def routed(s, x, expert):
+    choice, out = s.r(x).argmax(-1), torch.zeros_like(x)
+    for e in choice.unique():
+        rows = torch.where(choice == e)[0]
+        out.index_add_(0, rows, expert(e, x[rows]))
+    return out
+"""
+
+PAIRS = {
+    **{name: (SEPARATE, attention("qkv=L(8, 24)", qkv), TOKENS) for name, qkv in FUSED.items()},
+    "one fused layout for another": (
+        attention("qkv=L(8, 24)", FUSED["per head"]),
+        attention("qkv=L(8, 24)", FUSED["in another order"]),
+        TOKENS,
+    ),
+    "grouped queries": (
+        attention(
+            "q=L(8, 8), k=L(8, 4), v=L(8, 4)",
+            "q, k, v = heads(s.q(x), 4), heads(s.k(x)), heads(s.v(x))",
+        ),
+        attention(
+            "qkv=L(8, 16)",
+            "q, k, v = heads(s.qkv(x)).split([4, 2, 2], -1); q = heads(q.transpose(1, 2).flatten(2), 4)",
+        ),
+        TOKENS,
+    ),
+    "heads that count fastest": (
+        SEPARATE,
+        attention(
+            APART, "q, k, v = (f(x).view(B, N, 4, 2).permute(0, 3, 1, 2) for f in (s.q, s.k, s.v))"
+        ),
+        TOKENS,
+    ),
+    "rotation by halves or by pairs": (
+        attention(
+            APART, "q, k, v = by_halves(heads(s.q(x))), by_halves(heads(s.k(x))), heads(s.v(x))"
+        ),
+        attention(
+            APART, "q, k, v = by_pairs(heads(s.q(x))), by_pairs(heads(s.k(x))), heads(s.v(x))"
+        ),
+        TOKENS,
+    ),
+    "the built-in attention": (
+        SEPARATE,
+        model("a=nn.MultiheadAttention(8, 2, batch_first=True)", "s.a(x, x, x)[0]"),
+        TOKENS,
+    ),
+    "gate and up": (
+        GATED,
+        model("both=L(4, 8), down=L()", "u, g = s.both(x).chunk(2, -1); s.down(u * F.silu(g))"),
+        ROWS,
+    ),
+    "halves in the other order": (
+        model("f=L(4, 8)", "a, b = s.f(x).chunk(2, 1); a * b.sigmoid()"),
+        model("f=L(4, 8)", "b, a = s.f(x).chunk(2, 1); a * b.sigmoid()"),
+        ROWS,
+    ),
+    "one layer or two side by side": (
+        model("f=L(4, 6), g=L(6, 2)", "s.g(s.f(x).relu())"),
+        model("a=L(4, 2), b=L(4, 4), g=L(6, 2)", "s.g(torch.cat([s.a(x), s.b(x)], -1).relu())"),
+        ROWS,
+    ),
+    "one layer on a concatenation, or a sum of two": (
+        model("a=L(), f=L(8, 4)", "s.f(torch.cat([x, s.a(x).tanh()], 1))"),
+        model("a=L(), u=L(), w=L(bias=False)", "s.u(s.a(x).tanh()) + s.w(x)"),
+        ROWS,
+    ),
+    "a list of heads, or all at once": (
+        SEPARATE,
+        model(
+            "h=nn.ModuleList(nn.ModuleList(L(8, 4) for _ in 'kqv') for _ in range(2)), o=L(8, 8)",
+            """one = F.scaled_dot_product_attention
+            s.o(torch.cat([one(q(x), k(x), v(x)) for k, q, v in s.h], -1))""",
+        ),
+        TOKENS,
+    ),
+    "halves exchanged on the way": (
+        model("a=L(), f=L()", "s.f(s.a(x).relu())"),
+        model("a=L(), f=L()", "h = s.a(x).relu(); s.f(torch.cat([h[:, 1:], h[:, :1]], 1))"),
+        ROWS,
+    ),
+    "a square matrix stored transposed": (
+        model("w=P(4, 4)", "x @ s.w"),
+        model("w=P(4, 4)", "F.linear(x, s.w)"),
+        ROWS,
+    ),
+    "a masked matrix stored transposed": (
+        model("w=P(4, 4), m=P(4, 4)", "x + x @ (s.w * s.m.sigmoid())"),
+        model("w=P(4, 4), m=P(4, 4)", "x + F.linear(x, s.w * s.m.sigmoid())"),
+        ROWS,
+    ),
+    "unit axes": (
+        model(f"{CONV}, g=P(4)", "s.c(x) * s.g[:, None, None]"),
+        model(f"{CONV}, g=P(1, 4, 1, 1)", "s.c(x) * s.g"),
+        IMAGE,
+    ),
+    "a 1x1 convolution or a Linear": (
+        model("c=nn.Conv2d(4, 6, 1)", "s.c(x)"),
+        model("f=L(4, 6)", "s.f(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)"),
+        IMAGE,
+    ),
+    "a concatenation in another order, through a norm": (
+        model(
+            "a=L(), n=nn.BatchNorm1d(8), f=L(8, 2)", "s.f(s.n(torch.cat([x, s.a(x)], 1)).relu())"
+        ),
+        model(
+            "a=L(), n=nn.BatchNorm1d(8), f=L(8, 2)", "s.f(s.n(torch.cat([s.a(x), x], 1)).relu())"
+        ),
+        ROWS,
+    ),
+    "a concatenation in another order, with a residual": (
+        model("a=L(), r=L(8, 8), f=L(8, 2)", "h = torch.cat([x, s.a(x)], -1); s.f(h + s.r(h))"),
+        model("a=L(), r=L(8, 8), f=L(8, 2)", "h = torch.cat([s.a(x), x], -1); s.f(h + s.r(h))"),
+        ROWS,
+    ),
+    "two poolings of one map in another order": (
+        model(
+            f"{CONV}, f=L(8, 2)", "h = s.c(x); s.f(torch.cat([h.mean((2, 3)), h.amax((2, 3))], 1))"
+        ),
+        model(
+            f"{CONV}, f=L(8, 2)", "h = s.c(x); s.f(torch.cat([h.amax((2, 3)), h.mean((2, 3))], 1))"
+        ),
+        IMAGE,
+    ),
+    "a concatenation spelt as assignments": (
+        model("a=L(), b=L(), f=L(8, 2)", "s.f(torch.cat([s.a(x).tanh(), s.b(x)], 1))"),
+        model(
+            "a=L(), b=L(), f=L(8, 2)",
+            "h = torch.zeros(len(x), 8); h[:, 4:] = s.a(x).tanh(); h[:, :4] = s.b(x); s.f(h)",
+        ),
+        ROWS,
+    ),
+    "flattened with channels last": (
+        model(f"{CONV}, f=L(64, 2)", "s.f(s.c(x).flatten(1))"),
+        model(f"{CONV}, f=L(64, 2)", "s.f(s.c(x).permute(0, 2, 3, 1).reshape(len(x), -1))"),
+        IMAGE,
+    ),
+    "patches in another order": (
+        model("f=L(16, 2)", "s.f(rearrange(x, 'b c (h p) (w q) -> b h w (p q c)', p=2, q=2))"),
+        model("f=L(16, 2)", "s.f(F.pixel_unshuffle(x, 2).permute(0, 2, 3, 1))"),
+        IMAGE,
+    ),
+    "a shuffle of channels": (
+        model("a=L(4, 6), f=L(6, 2)", "s.f(s.a(x).relu())"),
+        model(
+            "a=L(4, 6), f=L(6, 2)", "s.f(s.a(x).relu().view(-1, 2, 3).transpose(1, 2).flatten(1))"
+        ),
+        ROWS,
+    ),
+    "experts run all at once": (
+        model(EXPERTS, "(s.r(x)[..., None] * torch.stack([e(x) for e in s.e], 1)).sum(1)"),
+        model(
+            "r=L(4, 3), w=P(3, 4, 4)",
+            "(s.r(x)[..., None] * torch.einsum('bi,eio->beo', x, s.w)).sum(1)",
+        ),
+        ROWS,
+    ),
+    "experts chosen by a router": (
+        model(EXPERTS, "routed(s, x, lambda e, t: s.e[e](t))", above=ROUTED),
+        model("r=L(4, 3), w=P(3, 4, 4)", "routed(s, x, lambda e, t: t @ s.w[e])", above=ROUTED),
+        (16, 4),
+    ),
+    **{
+        f"weight norm over {dim}": (
+            model(CONV, "s.c(x)"),
+            model(f"d=nn.utils.parametrizations.weight_norm({CONV[2:]}, dim={dim})", "s.d(x)"),
+            IMAGE,
+        )
+        for dim in (0, 1, -1, -2, None)
+    },
+}
+
+
+@pytest.mark.parametrize("backwards", [False, True], ids=["there", "back"])
+@pytest.mark.parametrize("name", PAIRS)
+def test_tensors_are_rearranged_so_that_the_outputs_stay(edit, name, backwards):
+    old, new, shape = PAIRS[name]
+    edit.carry(*((new, old) if backwards else (old, new)), shape)
+
+
+@pytest.mark.parametrize(
+    ("layer", "norm", "shape"),
+    [
+        ("nn.Conv2d(4, 4, 3, bias={})", "nn.BatchNorm2d(4, eps=0.1)", IMAGE),
+        ("nn.Conv2d(4, 4, 3, groups=4, bias={})", "nn.BatchNorm2d(4, affine=False)", IMAGE),
+        ("nn.Conv2d(4, 4, 1, bias={})", "nn.BatchNorm2d(4)", IMAGE),
+        ("nn.ConvTranspose2d(4, 4, 2, bias={})", "nn.BatchNorm2d(4)", IMAGE),
+        ("L(4, 4, {})", "nn.BatchNorm1d(4)", ROWS),
+    ],
+)
+@pytest.mark.parametrize("bias", [False, True])
+def test_a_batch_norm_is_folded_into_its_layer(edit, layer, norm, shape, bias):
+    old = model(f"a={layer.format(bias)}, n={norm}", "s.n(s.a(x)).relu()")
+    edit.carry(old, model(f"b={layer.format(True)}", "s.b(x).relu()"), shape)
+
+
+def test_only_the_batch_norms_that_are_gone_are_folded(edit):
+    layers = "a=L(), m=nn.BatchNorm1d(4), b=L()"
+    old = model(f"{layers}, n=nn.BatchNorm1d(4)", "s.n(s.b(s.m(s.a(x)).relu()))")
+    plan = edit.carry(old, model(layers, "s.b(s.m(s.a(x)).relu())"), ROWS)
+
+    assert plan.rules["a.weight"].recipe == Take("a.weight")
+
+
+def test_the_same_patches_spelt_with_slices_move_nothing(edit):
+    phases = "[h[:, :, i::2, j::2] for j in (0, 1) for i in (0, 1)]"
+    old = model(
+        f"{CONV}, f=L(16, 2)", f"h = s.c(x); s.f(torch.cat({phases}, 1).permute(0, 2, 3, 1))"
+    )
+    new = model(
+        f"{CONV}, f=L(16, 2)",
+        "s.f(rearrange(s.c(x), 'b c (h p) (w q) -> b h w (q p c)', p=2, q=2))",
+    )
+
+    assert not edit.carry(old, new, IMAGE).changed
+
+
+def test_rows_of_position_embeddings_follow_the_class_token(edit):
+    layers = "a=L(), token=P(1, 1, 4), at=P(1, 4, 4)"
+    start = "t = s.token.expand(len(x), -1, -1)"
+    old = model(layers, f"{start}; (torch.cat([t, s.a(x)], 1) + s.at).tanh().mean(1)")
+    new = model(layers, f"{start}; (torch.cat([s.a(x), t], 1) + s.at).tanh().mean(1)")
+    edit.carry(old, new, torch.randn(2, 3, 4))
+
+
+UNCLEAR = {
+    "lost in a call that cannot be followed": ("f=L(8, 2)", "s.f(mystery(torch.cat([{}], -1)))"),
+    "convolved in groups": ("f=nn.Conv1d(8, 8, 1, groups=2)", "s.f(torch.cat([{}], 1)[..., None])"),
+    "read by groups": ("f=nn.GroupNorm(4, 8)", "s.f(torch.cat([{}], 1))"),
+}
+
+
+@pytest.mark.parametrize("name", UNCLEAR)
+def test_a_changed_order_that_cannot_be_made_good_is_asked(edit, name):
+    layer, forward = UNCLEAR[name]
+    old, new = (
+        model(f"a=L(), {layer}", forward.format(order)) for order in ("x, s.a(x)", "s.a(x), x")
+    )
+    question = edit.asks(old, new)[0]
+
+    assert not edit.plan(old, new, map=dict(question.choices[0].map)).questions
+
+
+def test_two_raw_inputs_of_unknown_widths_that_trade_places_are_asked(edit):
+    old, new = (model("f=L(8, 2)", f"s.f(torch.cat([{x}], -1))", "x, y") for x in ("x, y", "y, x"))
+    edit.asks(old, new)
+
+
+def test_reading_the_other_half_is_asked(edit):
+    old, new = (model("a=L(4, 8), f=L()", f"s.f(s.a(x)[:, {x}])") for x in (":4", "4:"))
+    edit.asks(old, new)
