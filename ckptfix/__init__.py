@@ -14,10 +14,11 @@ if TYPE_CHECKING:
     from ckptfix import fix
     from ckptfix.api import diff
     from ckptfix.errors import BadInput, CkptfixError, Refusal
+    from ckptfix.migrations.upgrading import upgrade_state_dict
     from ckptfix.plan import Plan
 
 __version__ = "0.1.0"
-__all__ = ["BadInput", "CkptfixError", "Plan", "Refusal", "diff", "fix"]
+__all__ = ["BadInput", "CkptfixError", "Plan", "Refusal", "diff", "fix", "upgrade_state_dict"]
 
 # Where each public name lives. It is imported on first use, to keep start-up short.
 _HOMES = {
@@ -26,6 +27,7 @@ _HOMES = {
     "Plan": "plan",
     "Refusal": "errors",
     "diff": "api",
+    "upgrade_state_dict": "migrations.upgrading",
 }
 
 

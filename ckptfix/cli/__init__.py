@@ -23,6 +23,11 @@ COMMANDS = {
     "diff": "Show what changed for the weights, and save the plan",
     "apply": "Apply a saved plan to checkpoints, without the source code",
     "show": "Show the keys and shapes of a model or a checkpoint",
+    "check": "Fail if the changes since a revision break checkpoints, and no migration covers them",
+    "record": "Write the migration for those changes into the repository",
+    "upgrade": "Bring checkpoints of any recorded age up to today's code",
+    "export": "Print a standalone converter and load hook for a saved plan",
+    "init": "Set up the pre-commit hook and editor tasks",
 }
 
 BUG, INTERRUPTED, BROKEN_PIPE = 3, 130, 141

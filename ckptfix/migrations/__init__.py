@@ -1,0 +1,1 @@
+"""A model's history in a repository: finding breaks, recording them, and upgrading checkpoints."""

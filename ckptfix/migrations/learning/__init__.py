@@ -1,0 +1,1 @@
+"""Deriving rules that serve every size of a model from the plans for a few sizes."""

@@ -1,0 +1,180 @@
+"""An old model and its counterpart, built and compared at whichever arguments are asked for."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from copy import copy
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import Any
+
+from ckptfix import mapper
+from ckptfix.analysis.arguments import given, learning
+from ckptfix.analysis.arguments.carrying import carry, namesakes
+from ckptfix.analysis.arguments.form import Form
+from ckptfix.analysis.arguments.learning import Instance
+from ckptfix.analysis.arguments.representative import representative
+from ckptfix.analysis.arguments.starting import Start
+from ckptfix.analysis.arguments.trials import Trial, Workshop
+from ckptfix.analysis.arguments.values import Path, Values, is_plain
+from ckptfix.analysis.program import Program
+from ckptfix.errors import CkptfixError, Position
+from ckptfix.matching.holdings import under
+from ckptfix.migrations.rules.expansion import BY_HAND
+from ckptfix.migrations.rules.patterns import ANYTHING
+from ckptfix.model import Evidence, Model
+from ckptfix.plan import Answers, Plan
+
+_INDEX = re.compile(r"(?<![^.])[0-9]+(?![^.])")
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    old: Trial
+    new: Trial
+    arguments: dict[str, Any]  # The old model's, as far as they are plain data.
+
+    def plan(self, answers: Answers) -> Plan:
+        """A module that cannot be followed has one key in it, `module.*`."""
+        old, new = self.old.model, self.new.model
+        state = {k: tuple(n or 1 for n in each.shape or ()) for k, each in old.tensors.items()}
+        state |= {gap.path + ANYTHING: () for gap in old.gaps if gap.identity is not None}
+        plan = mapper.align(old, new, answers, Evidence([state]))
+        rules = {
+            key: replace(rule, reason=BY_HAND)
+            for key, rule in plan.rules.items()
+            if any(under(key, name) for _, name in answers.map)
+        }
+        return replace(plan, rules={**plan.rules, **rules})
+
+    @cached_property
+    def inferred(self) -> Plan:
+        return self.plan(Answers())
+
+    @property
+    def failures(self) -> int:
+        return sum(len(each.model.dataflow().failures) for each in (self.old, self.new))
+
+    def locate(self, path: str) -> Position | None:
+        found = self.new.model.modules.get(path) or self.new.model.tensors.get(path)
+        return found.where() if found and found.where else None
+
+
+def name_of(path: Path) -> str:
+    """What `--set` calls an argument. A config object's own name is left out, as in its file."""
+    return re.sub(r"\W", "_", "_".join(path[1:] or path))
+
+
+class Pair:
+    """Raises `CkptfixError` if either model cannot be built."""
+
+    def __init__(self, old: Program, old_text: str, new: Program, new_text: str) -> None:
+        if "(" in old_text:
+            self.old, self._new = _typed(old, old_text), _typed(new, new_text)
+        else:
+            self.old = representative(learning.begin(old, old_text, Evidence()))
+            self._new = carry(self.old, new, new_text, Evidence())
+        self.form = self.old.form
+        self._samples: dict[str, Sample | None] = {}
+        self.base = self._sample(self.old.trial, self._new.trial)
+
+    def around(self, sample: Sample) -> Pair:
+        """The same pair, with one of its samples as the base."""
+        other = copy(self)
+        vars(other).pop("_base_names", None)
+        other.old = replace(self.old, trial=sample.old)
+        other._new, other.base = replace(self._new, trial=sample.new), sample
+        return other
+
+    def _sample(self, old: Trial, new: Trial) -> Sample:
+        values = {x.path: self.form.value(old.values, x.path) for x in self.form.leaves(old.values)}
+        return Sample(old, new, {name_of(p): v for p, v in values.items() if is_plain(v)})
+
+    @cached_property
+    def _links(self) -> dict[Path, Path]:
+        links = namesakes(self.form, self.old.trial.values, self._new.form)
+        return {old: new for new, old in links.items()}
+
+    def old_with(self, changes: Values) -> Trial | None:
+        return self.old.shop.vary(self.old.trial, changes)
+
+    def at(self, changes: Values) -> Sample | None:
+        """Both models with other arguments, unless either fails with those."""
+        if (key := repr((self.old.trial.values, changes))) not in self._samples:
+            self._samples[key] = self._build(changes)
+        return self._samples[key]
+
+    def _build(self, changes: Values) -> Sample | None:
+        if (old := self.old_with(changes)) is None:
+            return None
+        linked = {self._links[path]: to for path, to in changes.items() if path in self._links}
+        new = self._new.shop.vary(self._new.trial, linked)
+        try:
+            others = {path: to for path, to in changes.items() if path not in self._links}
+            if others and (self._may_be_renamed or not new):
+                form = self._new.form
+                new = carry(replace(self.old, trial=old), form.program, form.name, Evidence()).trial
+            sample = new and self._sample(old, new)
+            return sample if sample and sample.failures <= self.base.failures else None
+        except CkptfixError:
+            return None
+
+    @cached_property
+    def _may_be_renamed(self) -> bool:
+        linked = set(self._links.values())
+        return any(each.path not in linked for each in self._new.form.leaves({}))
+
+    def answers_for(self, sample: Sample, answers: Answers) -> Answers:
+        """What the answers for the base mean at another size."""
+        old, new = _names(sample.old.model), _names(sample.new.model)
+        pairs = [
+            (name, _INDEX.sub(lambda _: next(indices), target))  # noqa: B023
+            for source, target in answers.map
+            for name in _analogues(source, [x for x, _ in answers.map], self._base_names[0], old)
+            if name == source or _INDEX.findall(source) == _INDEX.findall(target)
+            for indices in [iter(_INDEX.findall(target if name == source else name))]
+        ]
+        return Answers(
+            tuple(dict.fromkeys(pair for pair in pairs if pair[0] in old and pair[1] in new)),
+            tuple(_globs(answers.drop, self._base_names[0], old)),
+            tuple(_globs(answers.fresh, self._base_names[1], new)),
+        )
+
+    @cached_property
+    def _base_names(self) -> tuple[set[str], set[str]]:
+        return _names(self.base.old.model), _names(self.base.new.model)
+
+
+def _typed(program: Program, expression: str) -> Instance:
+    shop = Workshop(Form(program, given.callee(expression) or f"(lambda: {expression})"))
+    start = Start(shop)
+    values = given.typed(shop.form, expression) if given.callee(expression) else {}
+    return Instance(shop, start.find(values))
+
+
+def _names(model: Model) -> set[str]:
+    paths = {gap.path for gap in model.gaps if gap.identity is not None}
+    keys = {*model.tensors, *(path + ANYTHING for path in paths)}
+    starts = {key.rsplit(".", n)[0] for key in keys for n in range(1, key.count(".") + 1)}
+    return keys | starts | model.modules.keys()
+
+
+def _analogues(name: str, named: list[str], base: set[str], other: set[str]) -> list[str]:
+    """A name; and if it was said of every member of its list, the members of a longer list."""
+    kind = _INDEX.sub("0", name)
+    if {each for each in base if _INDEX.sub("0", each) == kind} <= set(named):
+        return [name, *sorted(each for each in other - base if _INDEX.sub("0", each) == kind)]
+    return [name]
+
+
+def _globs(globs: tuple[str, ...], base: set[str], other: set[str]) -> Iterator[str]:
+    def matches(names: set[str], glob: str) -> list[str]:
+        leaves = names - {name.rpartition(".")[0] for name in names}
+        return [name for name in leaves if name == glob or fnmatchcase(name, glob)]
+
+    named = [key for glob in globs for key in matches(base, glob)]
+    yield from (glob for glob in globs if matches(other, glob))
+    for key in {_INDEX.sub("0", key): key for key in named}.values():
+        yield from _analogues(key, named, base, other)[1:]

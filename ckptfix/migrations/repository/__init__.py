@@ -1,0 +1,1 @@
+"""What git says has changed, and which definitions that reaches. Nothing here loads libcst."""

@@ -1,0 +1,206 @@
+"""The models whose code, or the code that they reach, has changed."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from ckptfix.errors import Position
+from ckptfix.migrations.repository.definitions import Definitions, module_name
+from ckptfix.migrations.repository.git import Change, Tree
+from ckptfix.migrations.repository.settings import Settings
+
+FEW_FILES = 4  # A quick look follows a changed class into this many files that import it, or none.
+
+_IMPORT = re.compile(r"\s*(?:(?:from|import)\s|\w+(?:\s+as\s+\w+)?,?\s*$)")
+
+# For each name that a change reaches, the number of model classes that lie between the two.
+Distances = dict[str, int]
+
+
+class Name(NamedTuple):
+    path: str
+    text: str  # A class, a function, or an expression from the settings.
+
+    def __str__(self) -> str:
+        return f"{self.path}::{self.text}"
+
+
+class Subject(NamedTuple):
+    """A model to compare."""
+
+    old: Name
+    new: Name
+    is_factory: bool = False
+
+
+class Reach:
+    def __init__(
+        self, change: Change, settings: Settings, thorough: bool, files: Collection[str] = ()
+    ) -> None:
+        self.change, self.settings, self.thorough = change, settings, thorough
+        self.unreadable: dict[Position, str] = {}
+        self.is_complete = True  # Otherwise there are more files that build the subjects.
+        # The definitions whose own code differs, each with the flags on which that code depends.
+        self.edited: dict[Name, set[str]] = {}
+        self.reached: dict[str, Distances] = {}  # By new path.
+        self._scripts: dict[tuple[Tree, str | None], Definitions | None] = {}
+        changes = change.new.changes_since(change.base)
+        self._edits = [
+            (old, new) for old, new in changes if old and (not files or {old, new} & {*files})
+        ]
+        self._arrivals = [new for _, new in changes if new]
+        self._old_paths = {new: old for old, new in self._edits}
+
+    def script(self, tree: Tree, path: str | None) -> Definitions | None:
+        if (tree, path) not in self._scripts:
+            try:
+                found = Definitions(path or "", tree.read(path) if path else b"")
+            except (SyntaxError, ValueError, LookupError, RecursionError, MemoryError) as error:
+                found, line = None, getattr(error, "lineno", None) or 1
+                self.unreadable[Position(str(path), line, 1)] = getattr(error, "msg", str(error))
+            self._scripts[tree, path] = found
+        return self._scripts[tree, path]
+
+    def _versions(self, old: str | None, new: str | None) -> tuple[Definitions, Definitions] | None:
+        before, after = self.script(self.change.old, old), self.script(self.change.new, new)
+        return (before, after) if before and after else None
+
+    @cached_property
+    def subjects(self) -> list[Subject]:
+        waiting: dict[str, Distances] = {}
+        for old, new in self._edits:
+            if new and not self.settings.excludes(new) and (both := self._versions(old, new)):
+                before, after = both
+                names = after.unlike(before)
+                for name in names & after.statements.keys() & before.statements.keys():
+                    flags = after.edited_conditions(before, name)
+                    self.edited[Name(new, name)] = flags | before.edited_conditions(after, name)
+                self._spread(after, dict.fromkeys(names, 0), waiting)
+        while waiting:
+            waiting = self._into_importers(waiting)
+        found = [*self._that_stayed(), *self._that_moved()]
+        return list(self._named(found) if self.settings.models else dict.fromkeys(found))
+
+    def _spread(self, script: Definitions, seeds: Distances, news: dict[str, Distances]) -> None:
+        """Mark these names and all in the file that mention them, and add them to `news`."""
+        known = self.reached.setdefault(script.path, {})
+        waiting = list(seeds.items())
+        for name, distance in waiting:
+            if distance < known.get(name, distance + 1):
+                known[name] = distance
+                onward = distance + (name in script.models)
+                news.setdefault(script.path, {})[name] = onward
+                waiting += [(x, onward) for x, words in script.mentions.items() if name in words]
+
+    def _into_importers(self, changed: dict[str, Distances]) -> dict[str, Distances]:
+        modules: dict[str, Distances] = {}
+        for path, names in changed.items():
+            modules.setdefault(module_name(path), {}).update(names)
+        relative = ["from . import", "from .. import"] * any("__init__" in x for x in changed)
+        lines = self.change.new.lines_with([*modules, *relative])
+        lines = [(p, x) for p, x in lines if _IMPORT.match(x) and not self.settings.excludes(p)]
+        starring = {path for path, text in lines if "*" in text}
+        nearest: Distances = {}
+        for names in modules.values():
+            nearest |= {name: min(d, nearest.get(name, d)) for name, d in names.items()}
+        paths = self._mentioning(nearest, {path for path, _ in lines}) | starring
+        if len(paths - starring) > FEW_FILES and not (self.thorough or self.settings.models):
+            direct = {name: 0 for name, distance in nearest.items() if not distance}
+            paths = self._mentioning(direct, paths) | starring
+            self.is_complete = False
+        news: dict[str, Distances] = {}
+        for path in sorted(paths):
+            if script := self.script(self.change.new, path):
+                self._spread(script, dict(_imported(script, modules)), news)
+        return news
+
+    def _mentioning(self, names: Distances, paths: set[str]) -> set[str]:
+        lines = self.change.new.lines_with(list(names), sorted(paths)) if names and paths else []
+        return {path for path, _ in lines}
+
+    def _that_stayed(self) -> Iterator[Subject]:
+        for path, names in self.reached.items():
+            old_path, script = self._old_paths.get(path), self.script(self.change.new, path)
+            before = self.script(self.change.old, old_path) if old_path else script
+            if script and before and (old_path or path not in self._arrivals):
+                for name in filter(names.__contains__, script.statements):
+                    is_factory = script.is_factory(name) and before.is_factory(name)
+                    if is_factory or (name in script.models and name in before.models):
+                        yield Subject(Name(old_path or path, name), Name(path, name), is_factory)
+
+    def _that_moved(self) -> Iterator[Subject]:
+        """A class that is gone may be in another file now, or have another name."""
+        for old, new in self._edits:
+            both = None if self.settings.excludes(old) else self._versions(old, new)
+            if both and (gone := [name for name in both[0].models if name not in both[1].models]):
+                for name in gone:
+                    namesakes = [each for each in self._newcomers if each.text == name]
+                    if not namesakes and new and name in (*both[1].imports, *both[1].statements):
+                        namesakes = [Name(new, name)]
+                    likely = namesakes or self._most_alike(both[0].mentions[name])
+                    yield from (Subject(Name(old, name), each) for each in likely[:1])
+
+    @cached_property
+    def _newcomers(self) -> dict[Name, set[str]]:
+        """The classes that their files did not have before, with the words in each."""
+        paths = (path for path in self._arrivals if not self.settings.excludes(path))
+        versions = filter(None, (self._versions(self._old_paths.get(x), x) for x in paths))
+        return {
+            Name(after.path, name): after.mentions[name]
+            for before, after in versions
+            for name in after.models
+            if name not in before.models
+        }
+
+    def _most_alike(self, words: set[str]) -> list[Name]:
+        likeness = {k: len(words & v) / len(words | v) for k, v in self._newcomers.items()}
+        return sorted(likeness, key=lambda name: -likeness[name])
+
+    def _named(self, found: list[Subject]) -> Iterator[Subject]:
+        """The models of the settings that the change reaches."""
+        for model in self.settings.models:
+            path, _, text = model.partition("::")
+            head = text.partition("(")[0]
+            olds = {each.new: each.old for each in found}
+            old = olds.get(Name(path, head), Name(self._old_paths.get(path) or path, head))
+            words = set(re.findall(r"\w+", text))
+            if Name(path, head) in olds or not words.isdisjoint(self.reached.get(path, ())):
+                yield Subject(Name(old.path, old.text + text[len(head) :]), Name(path, text))
+
+    def is_gone(self, model: str, tree: Tree | None = None) -> bool:
+        """Whether a model's file no longer defines it."""
+        path, _, text = model.partition("::")
+        script = self.script(tree or self.change.new, path)
+        return script is not None and text.partition("(")[0] not in script.statements
+
+    def distance(self, subject: Subject) -> int:
+        return self.reached.get(subject.new.path, {}).get(subject.new.text, 0)
+
+    def words(self, name: Name) -> set[str]:
+        """The words in a definition, and in the functions and values of its file that it uses."""
+        script = self.script(self.change.new, name.path)
+        mentions = script.mentions if script else {}
+        found, waiting = set[str](), [name.text]
+        for each in waiting:
+            fresh = mentions.get(each, set()) - found
+            found |= fresh
+            waiting += [word for word in fresh if script and word not in script.models]
+        return found - {name.text}
+
+
+def _imported(script: Definitions, modules: dict[str, Distances]) -> Iterator[tuple[str, int]]:
+    """The names of a script that stand for changed names of these modules, or use them."""
+    for bound, imports in script.imports.items():
+        for module, member in imports:
+            names = modules.get(script.last_part(module), {})
+            if member == "*":
+                yield from names.items()
+            elif member in names:
+                yield bound, names[member]
+            elif whole := modules.get(member) if member else names:
+                for name, words in script.mentions.items():
+                    if bound in words:
+                        yield from ((name, whole[each]) for each in words & whole.keys())

@@ -1,0 +1,72 @@
+"""The optional settings in `pyproject.toml` or `setup.cfg`."""
+
+from __future__ import annotations
+
+import posixpath
+import sys
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ckptfix.errors import BadInput
+
+# Tests define models too, whose checkpoints nobody keeps.
+_TESTS = ("tests", "test", "*/tests", "test_*.py", "*/test_*.py", "*_test.py", "*conftest.py")
+
+
+class Settings(NamedTuple):
+    migrations: str = "weight_migrations"
+    models: tuple[str, ...] = ()  # As `FILE::EXPRESSION`. If any are named, no others count.
+    exclude: tuple[str, ...] = _TESTS
+
+    def excludes(self, path: str) -> bool:
+        globs = (glob.rstrip("/") for glob in self.exclude)
+        return any(fnmatchcase(path, each) or fnmatchcase(path, f"{each}/*") for each in globs)
+
+
+def read_settings(top: Path) -> Settings:
+    for name, parse in (("pyproject.toml", _from_toml), ("setup.cfg", _from_ini)):
+        content = (top / name).read_bytes() if (top / name).is_file() else b""
+        try:
+            if b"ckptfix" in content and (table := parse(content.decode("utf-8-sig"))):
+                return _checked(table)
+        except ValueError as error:
+            cause = " ".join(str(error).split())
+            raise BadInput(name, cause, "correct it, as docs/migrations.md shows") from None
+    return Settings()
+
+
+def _from_toml(text: str) -> Any:
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+    return tomllib.loads(text).get("tool", {}).get("ckptfix")
+
+
+def _from_ini(text: str) -> Any:
+    import configparser
+
+    parser = configparser.ConfigParser(interpolation=None)
+    try:
+        parser.read_string(text)
+    except configparser.Error as error:
+        raise ValueError(error.message) from None
+    section = parser["ckptfix"] if "ckptfix" in parser else {}
+    return {k: v if k == "migrations" else v.strip().splitlines() for k, v in section.items()}
+
+
+def _checked(table: Any) -> Settings:
+    if not isinstance(table, dict) or table.keys() - set(Settings._fields):
+        raise ValueError(f"the settings of ckptfix are {', '.join(Settings._fields)}")
+    for name in table.keys() - {"migrations"}:
+        if not (isinstance(table[name], list) and all(type(x) is str for x in table[name])):
+            raise ValueError(f"{name} must be a list of strings")
+    usual = Settings()
+    folder = table.get("migrations", usual.migrations)
+    if not isinstance(folder, str) or posixpath.normpath(folder).split("/")[0] in ("", ".", ".."):
+        raise ValueError("migrations must name a folder inside the repository")
+    models = tuple(table.get("models", ()))
+    if not all(model.partition("::")[2] for model in models):
+        raise ValueError("each of models must be FILE::CLASS, or FILE::EXPRESSION")
+    return Settings(posixpath.normpath(folder), models, (*_TESTS, *table.get("exclude", ())))

@@ -1,0 +1,1 @@
+"""What a migration says about one model, and the plan that this means for one checkpoint."""

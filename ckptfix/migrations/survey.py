@@ -1,0 +1,151 @@
+"""Comparing the old and new versions of the models that a change reaches."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from itertools import islice
+
+from ckptfix.analysis.program import Program
+from ckptfix.analysis.spec import Spec
+from ckptfix.errors import CkptfixError
+from ckptfix.frameworks.base import Component
+from ckptfix.migrations import verdicts
+from ckptfix.migrations.learning import variations
+from ckptfix.migrations.learning.samples import Pair, Sample
+from ckptfix.migrations.repository.git import Tree
+from ckptfix.migrations.repository.reach import Reach, Subject
+from ckptfix.migrations.repository.snapshot import files_of
+from ckptfix.migrations.rules.patterns import family
+from ckptfix.plan import Note, Plan
+
+MOST_VARIANTS = 4  # Of a class, for the flags that the edited lines name.
+FEW_FACTORIES = 3  # That a quick look builds, of those that were not edited themselves.
+
+
+@dataclass(frozen=True, eq=False)
+class Finding:
+    """A model whose checkpoints the change breaks."""
+
+    subject: Subject
+    pair: Pair
+    sample: Sample  # With the arguments at which it shows.
+    plan: Plan  # Without what is only in doubt because code cannot be followed.
+
+    @property
+    def may_be_guessed(self) -> bool:
+        """Whether only sizes differ, which other arguments for the new class might put right."""
+        return (
+            bool(self.plan.questions) and self.plan.old.shapes.keys() == self.plan.new.shapes.keys()
+        )
+
+
+class Survey:
+    def __init__(self, reach: Reach) -> None:
+        self.reach = reach
+        self.findings: list[Finding] = []
+        self.notes: list[Note] = []
+        self.pairs: dict[Subject, Pair] = {}  # Those that were compared, broken or not.
+        self._built: set[str] = set()  # Classes that were compared as parts of others.
+        self._flags: set[str] = set()
+        self._files, self._program = cache(files_of), cache(self._load)
+        subjects = reach.subjects
+        self._look_at_classes([each for each in subjects if not each.is_factory])
+        self._look_at_factories([each for each in subjects if each.is_factory])
+
+    def _load(self, tree: Tree, path: str) -> Program:
+        files = self._files(tree)
+        return Program(Spec(files.label(tree.top / path), files, tree.top / path, None))
+
+    def pair(self, subject: Subject) -> Pair | None:
+        """Both models; or nothing, and a note if they are models that cannot be followed."""
+        change, is_model = self.reach.change, False
+        try:
+            old = self._program(change.old, subject.old.path)
+            new = self._program(change.new, subject.new.path)
+            is_model = bool(self.reach.settings.models) or _is_model(old, subject.old.text)
+            if is_model or subject.is_factory:
+                return Pair(old, subject.old.text, new, subject.new.text)
+        except CkptfixError as error:
+            if is_model or not (subject.is_factory or self.pairs):
+                self._note(subject, error)
+        return None
+
+    def _note(self, subject: Subject, error: CkptfixError) -> None:
+        where = None if isinstance(error.where, str) else error.where
+        self.notes.append(Note(f"{subject.new} was not checked: {error.cause}", where))
+
+    def _look_at_classes(self, subjects: list[Subject]) -> None:
+        """Whole models first: a part is judged as they build it, not with guessed arguments."""
+        words = {each: self.reach.words(each.new) for each in subjects}
+        waiting = list(subjects)
+        while waiting:
+            used = set().union(*(words[each] for each in waiting))
+            outermost = [each for each in waiting if each.new.text not in used] or waiting[:1]
+            for subject in outermost:
+                waiting.remove(subject)
+                is_part = subject.new.text in self._built and not self.reach.settings.models
+                is_used = any(subject.new.text in words[each] for each in self.pairs)
+                if not is_part or self._may_have_flags(subject):
+                    self._look_at(subject, is_part, is_used)
+
+    def _may_have_flags(self, subject: Subject) -> bool:
+        flags = self.reach.edited.get(subject.new, set())
+        return bool(flags) and flags.isdisjoint(self._flags)
+
+    def _look_at(self, subject: Subject, is_part: bool, is_used: bool = False) -> None:
+        if (pair := self.pair(subject)) is None:
+            return
+        try:
+            plan, notes = verdicts.judge(pair.base)
+            if subject.old.text != subject.new.text and not verdicts.is_same_model(pair.base):
+                return
+            if is_used and not verdicts.can_run(pair.base):  # A base class, say.
+                return
+            self.pairs[subject] = pair
+            self._built |= {x.class_name for x in pair.base.new.model.modules.values() if x.path}
+            self.notes += notes * (not is_part)
+            if plan and not is_part:
+                self.findings.append(Finding(subject, pair, pair.base, plan))
+            elif not plan:
+                self.findings += islice(self._in_variants(subject, pair), 1)
+        except CkptfixError as error:
+            self._note(subject, error)
+
+    def _in_variants(self, subject: Subject, pair: Pair) -> Iterator[Finding]:
+        """A break in code that the defaults do not reach."""
+        named = set().union(*self.reach.edited.values())
+        for changes in islice(variations.switches(pair, named), MOST_VARIANTS):
+            if sample := pair.at(changes):
+                self._flags.update(path[-1] for path in changes)
+                if plan := verdicts.judge(sample)[0]:
+                    yield Finding(subject, pair, sample, plan)
+
+    def _look_at_factories(self, subjects: list[Subject]) -> None:
+        """A factory's arguments can change, and it may build what its class's defaults do not."""
+        reach, thorough = self.reach, self.reach.thorough
+        edited = [each for each in subjects if each.new in reach.edited]
+        others = [
+            each
+            for each in subjects
+            if each not in edited and (not reach.distance(each) or (thorough and self.findings))
+        ]
+        kinds = {_kinds(pair.base) for pair in self.pairs.values()}
+        for subject in edited + others[: None if thorough else FEW_FACTORIES]:
+            if (pair := self.pair(subject)) is None:
+                continue
+            old, new = pair.base.old, pair.base.new
+            is_new_kind = _kinds(pair.base) not in kinds
+            if (old.shapes != new.shapes and not reach.distance(subject)) or is_new_kind:
+                kinds.add(_kinds(pair.base))
+                self._look_at(subject, is_part=False)
+
+
+def _is_model(program: Program, name: str) -> bool:
+    value = program.value_of(name)
+    return isinstance(value, type) and issubclass(value, Component)
+
+
+def _kinds(sample: Sample) -> tuple[frozenset[str], ...]:
+    return tuple(frozenset(map(family, each.shapes)) for each in (sample.old, sample.new))
