@@ -13,16 +13,18 @@ from ckptfix.errors import Refusal
 from ckptfix.formats.checkpoint import Checkpoint, Unsupported
 from ckptfix.formats.detection import Sources
 from ckptfix.formats.tensor import forget_blocks
-from ckptfix.recipes import Shape
 from ckptfix.rewriting import paths
 from ckptfix.rewriting.options import Options, Report
 from ckptfix.rewriting.paths import PathName, is_checkpoint
+from ckptfix.rewriting.stamps import identity_in, next_stamp
 from ckptfix.rewriting.tree import all_tensors
 
 if TYPE_CHECKING:
     from ckptfix.model import Evidence
     from ckptfix.plan import Plan
+    from ckptfix.recipes import Shape
     from ckptfix.rewriting.copying import Progress
+    from ckptfix.rewriting.rewrite import Outcome
 
 __all__ = [
     "Contents",
@@ -57,13 +59,13 @@ def describe(src: PathName) -> Contents:
     """List every tensor in a checkpoint."""
     with _opened(src) as (checkpoint, _, _):
         tensors = {key: Entry(t.shape, t.dtype) for key, t in all_tensors(checkpoint.root)}
-        return Contents(checkpoint.format, tensors, checkpoint.stamp)
+        return Contents(checkpoint.format, tensors, identity_in(checkpoint.stamp))
 
 
 def read_stamp(src: PathName) -> str | None:
     """The stamp of the last rewrite, if the checkpoint has not been saved again since."""
     with _opened(src) as (checkpoint, _, _):
-        return checkpoint.stamp
+        return identity_in(checkpoint.stamp)
 
 
 def survey(src: PathName, key: str | None = None) -> Evidence:
@@ -87,42 +89,39 @@ def apply(
     progress: Progress | None = None,
 ) -> Report:
     """Rewrite `src` as `dst`, which appears whole or not at all."""
-    from ckptfix.rewriting.changes import Changes
-    from ckptfix.rewriting.conversion import convert_to, target_format
-    from ckptfix.rewriting.copying import Meter, estimated_size, write_members
-    from ckptfix.rewriting.output import check_room, staged
-    from ckptfix.rewriting.rewrite import Outcome, rewrite
+    from ckptfix.rewriting.copying import estimated_size, write
 
     plan.require_complete()
     target = paths.destination(src, dst, options)
-    stamp = plan.identity() if options.stamp is None else options.stamp
     with _opened(src) as (checkpoint, path, sources):
-        changes = Changes(plan)
-        other_format = (
-            None if options.in_place else target_format(checkpoint, path, target, changes)
-        )
-        up_to_date = checkpoint.stamp == stamp
-        if up_to_date:
-            changes = changes.already_made()
-        if other_format:
-            checkpoint, outcome = convert_to(other_format, checkpoint, changes, options)
-        elif up_to_date:
-            outcome = Outcome()
-        else:
-            outcome = rewrite(checkpoint, changes, options)
-        checkpoint.stamp = stamp
+        output, outcome = _edited(checkpoint, plan, path, target, options)
+        members = output.members(sources.status_for(path, output), outcome.touched)
+        size = estimated_size(output, sources)
+        if not options.dry_run and not (outcome.up_to_date and options.in_place):
+            size = write(target, members, size, sources, options, progress)
+        return outcome.report(output.format, size)
 
-        members = checkpoint.members(sources.status_for(path, checkpoint), outcome.touched)
-        size = estimated_size(checkpoint, sources)
-        if not options.dry_run and not (up_to_date and options.in_place):
-            meter = Meter(size, progress)
-            with staged(target, replace=options.force or options.in_place) as staging:
-                check_room(staging.parent, size - sources.size())  # The rest may share blocks.
-                write_members(staging, members, meter, options.jobs)
-                sources.check_unchanged()
-            meter.finish()
-            size = meter.done
-        return outcome.report(checkpoint.format, size, up_to_date)
+
+def _edited(
+    checkpoint: Checkpoint, plan: Plan, src: Path, dst: Path, options: Options
+) -> tuple[Checkpoint, Outcome]:
+    """What is to be written: the checkpoint with its tree rewritten, or one in another format."""
+    from ckptfix.rewriting.changes import Changes
+    from ckptfix.rewriting.conversion import convert_to, target_format
+    from ckptfix.rewriting.rewrite import Outcome, rewrite
+
+    identity = plan.identity() if options.stamp is None else options.stamp
+    stamp = next_stamp(checkpoint.stamp, identity, options.key)
+    up_to_date = stamp == checkpoint.stamp
+    changes = Changes(plan)
+    if not options.in_place and (name := target_format(checkpoint, src, dst, changes)):
+        left_to_do = changes.already_made() if up_to_date else changes
+        checkpoint, outcome = convert_to(name, checkpoint, left_to_do, options)
+        stamp = identity
+    else:
+        outcome = Outcome() if up_to_date else rewrite(checkpoint, changes, options)
+    checkpoint.stamp, outcome.up_to_date = stamp, up_to_date
+    return checkpoint, outcome
 
 
 def convert(plan: Plan, state_dict: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,10 +12,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ckptfix.formats.pieces import Piece, Span, damaged
-from ckptfix.recipes import Shape
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+    from ckptfix.recipes import Shape
 
 # Bytes an element. Any other dtype is quantised, packed or sparse, and can only be renamed.
 WIDTHS = {

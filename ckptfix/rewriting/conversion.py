@@ -85,6 +85,10 @@ def _left_behind(nodes: list[Node], copy: Copy) -> list[str]:
     for node in holders:
         for key, value in children(node.value):
             is_own = node is copy.node and type(value) is Tensor and key in own
-            if key is not None and not is_own and all(value is not h.value for h in holders):
+            if (
+                key not in (None, "_metadata")
+                and not is_own
+                and all(value is not h.value for h in holders)
+            ):
                 names.append(".".join((*node.path, str(key))))
     return names

@@ -14,7 +14,7 @@ from ckptfix.rewriting import keys
 from ckptfix.rewriting.changes import Changes
 from ckptfix.rewriting.options import Options
 from ckptfix.rewriting.recognition import MERGE_RANKS
-from ckptfix.rewriting.tree import Node, listed, tensors_in
+from ckptfix.rewriting.tree import Node, is_at, listed, tensors_in
 
 
 @dataclass(eq=False)
@@ -41,11 +41,6 @@ class Findings:
     copies: list[Copy]
     lists: list[Node]  # Parameters kept by position, as some moving averages are.
     foreign: list[Counter[Shape]]  # For each dict, the shapes of tensors that are not the model's.
-
-
-def is_at(name: str, key: str | None) -> bool:
-    """Whether `--key` names this place, or one around it."""
-    return key is None or f"{name}.".startswith(key.replace("/", ".").strip(".") + ".")
 
 
 def find_copies(nodes: Sequence[Node], changes: Changes, options: Options) -> Findings:

@@ -12,7 +12,8 @@ from typing import BinaryIO
 from ckptfix.formats.checkpoint import Checkpoint, Member
 from ckptfix.formats.detection import Sources
 from ckptfix.formats.pieces import PAGE, Piece, Span, buffers
-from ckptfix.rewriting.output import take_permissions
+from ckptfix.rewriting.options import Options
+from ckptfix.rewriting.output import check_room, staged, take_permissions
 from ckptfix.rewriting.tree import all_tensors
 
 Progress = Callable[[int, int], None]
@@ -50,7 +51,25 @@ def estimated_size(checkpoint: Checkpoint, sources: Sources) -> int:
     return min(untouched, sources.size()) + sum(t.size for t in tensors if t.record is None)
 
 
-def write_members(root: Path, members: Mapping[str, Member], meter: Meter, jobs: int) -> None:
+def write(
+    dst: Path,
+    members: Mapping[str, Member],
+    size: int,
+    sources: Sources,
+    options: Options,
+    progress: Progress | None,
+) -> int:
+    """Write about `size` bytes, which become `dst` only if all goes well. Return how many."""
+    meter = Meter(size, progress)
+    with staged(dst, replace=options.force or options.in_place) as staging:
+        check_room(staging.parent, size - sources.size())  # The rest may share blocks.
+        _write_members(staging, members, meter, options.jobs)
+        sources.check_unchanged()
+    meter.finish()
+    return meter.done
+
+
+def _write_members(root: Path, members: Mapping[str, Member], meter: Meter, jobs: int) -> None:
     """Write files and folders under `root`, which the name "" stands for."""
     folders = {root / name: each for name, each in members.items() if each.pieces is None}
     files = {root / name: each for name, each in members.items() if each.pieces is not None}

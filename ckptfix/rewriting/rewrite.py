@@ -26,6 +26,7 @@ class Outcome:
     optimizers: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     touched: set[str] = field(default_factory=set)  # Entries of the root; in a folder, its files.
+    up_to_date: bool = False
 
     def touch(self, node: Node) -> None:
         self.touched.add(node.path[0] if node.path else "")
@@ -35,9 +36,9 @@ class Outcome:
         self.copies.append(name)
         self.touch(node)
 
-    def report(self, format_name: str, size: int, up_to_date: bool) -> Report:
+    def report(self, format_name: str, size: int) -> Report:
         found = tuple(self.copies), tuple(self.optimizers), tuple(self.notes)
-        return Report(format_name, self.tensors, size, *found, up_to_date)
+        return Report(format_name, self.tensors, size, *found, self.up_to_date)
 
 
 def rewrite(checkpoint: Checkpoint, changes: Changes, options: Options) -> Outcome:

@@ -15,10 +15,9 @@ from ckptfix.formats.tensor import Tensor
 from ckptfix.model import Evidence
 from ckptfix.recipes import Shape
 from ckptfix.rewriting import keys, paddle_names
-from ckptfix.rewriting.copies import is_at
 from ckptfix.rewriting.lora import base_shapes
 from ckptfix.rewriting.recognition import check_not_a_module, check_not_sliced, no_model
-from ckptfix.rewriting.tree import Node, state_of, tensors_in, walk
+from ckptfix.rewriting.tree import Node, dotted, is_at, state_of, tensors_in, walk
 
 _CONFIG_KEYS = ("config", "model_config", "hyper_parameters", "hparams", "cfg", "args")
 _CONFIG_FILES = ("config.json", "model_config.json")
@@ -62,7 +61,7 @@ def _tensors_at(node: Node, key: str | None) -> dict[str, Tensor]:
     tensors = {} if paddle_names.is_optimizer_state(node.value) else tensors_in(node.value)
     if key is None or is_at(node.name, key):
         return tensors
-    prefix = key.replace("/", ".").strip(".").removeprefix(f"{node.name}.") + "."
+    prefix = dotted(key).removeprefix(f"{node.name}.") + "."
     return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
 
 

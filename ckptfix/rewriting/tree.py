@@ -24,6 +24,15 @@ class Node(NamedTuple):
         return ".".join(self.path)
 
 
+def is_at(name: str, key: str | None) -> bool:
+    """Whether `--key` names this place, or one around it."""
+    return key is None or f"{dotted(name)}.".startswith(f"{dotted(key)}.")
+
+
+def dotted(path: str) -> str:
+    return path.replace("/", ".").strip(".")
+
+
 def state_of(value: Any) -> dict[Any, Any]:
     """The attributes of a pickled object."""
     state = getattr(value, "state", None)

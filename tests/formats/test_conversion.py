@@ -51,7 +51,7 @@ def test_ckpt_means_torch_for_a_torch_model():
 
 def test_the_weights_are_taken_out_of_a_training_checkpoint_and_the_rest_is_named():
     old = randomised(Old())
-    model = prefixed("module.", old.state_dict())
+    model = nn.DataParallel(old).state_dict()
     torch.save({"args": argparse.Namespace(lr=1), "model": model, "best": model.copy()}, "old.pt")
 
     report = PLAN.apply("old.pt", "model.safetensors")

@@ -1,6 +1,7 @@
 import argparse
 import os
 from collections import OrderedDict
+from dataclasses import replace
 
 import pytest
 import torch
@@ -253,6 +254,26 @@ def test_a_plan_is_never_applied_twice(old):
     assert fix.read_stamp("model.pt") == PLAN.identity()
     assert computes_the_same(old, torch.load("model.pt"))
     assert computes_the_same(old, load_file("copy.safetensors"))
+
+
+def test_copies_that_are_fixed_one_by_one_are_each_fixed_once(old):
+    critic = randomised(Old())
+    torch.save({"actor": old.state_dict(), "critic": critic.state_dict()}, "model.pt")
+
+    PLAN.apply("model.pt", in_place=True, key="actor")
+    with pytest.raises(Refusal, match="applied to 'actor' already"):
+        PLAN.apply("model.pt", in_place=True)
+    reports = [PLAN.apply("model.pt", in_place=True, key=key) for key in ("critic", "actor")]
+
+    assert [report.up_to_date for report in reports] == [False, True]
+    assert computes_the_same(old, torch.load("model.pt")["actor"])
+    assert computes_the_same(critic, torch.load("model.pt")["critic"])
+
+
+def test_a_key_that_the_old_model_lacks_can_be_dropped(fixed, old):
+    state = old.state_dict() | {"table.positions": torch.arange(4)}
+
+    assert computes_the_same(old, fixed(replace(PLAN, dropped={"table.positions": "stale"}), state))
 
 
 def test_the_reverse_gives_back_every_byte(fixed, old):
