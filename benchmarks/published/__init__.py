@@ -1,0 +1,1 @@
+"""Published code and weights, put through the command line and judged by the real framework."""

@@ -1,0 +1,1 @@
+"""Refactors between releases of a library, with its own conversion rules as the answer."""
