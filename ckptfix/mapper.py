@@ -13,7 +13,7 @@ from ckptfix.matching.constants import rebuilt_buffers
 from ckptfix.matching.drafting import Drafter
 from ckptfix.matching.holdings import Holdings, saved_state
 from ckptfix.matching.stock import Stock
-from ckptfix.model import Evidence, Model
+from ckptfix.model import Evidence, Model, Reach, Verdict
 from ckptfix.plan import Answers, Plan, Rule
 from ckptfix.recipes import Counter, Shape, Take, sources
 
@@ -27,24 +27,24 @@ def align(
     if plan.questions or not new.assumed:
         return plan
 
-    def agrees(other_old: Model, other_new: Model) -> bool | None:
+    def judge(other_old: Model, other_new: Model) -> Verdict:
         try:
             _, other = _align(other_old, other_new, answers, state)
         except BadInput:  # An answer names a key that these models lack.
-            return False
-        return _same_recipes(plan, other, state)
+            return Verdict.DIFFERENT
+        return _compare(plan, other, state)
 
-    return replace(plan, questions=tuple(new.assumed(agrees, _looks_inside(alignment, plan))))
+    return replace(plan, questions=tuple(new.assumed(judge, _reach(alignment, plan))))
 
 
-def _looks_inside(alignment: Alignment, plan: Plan) -> bool:
-    """Whether more than whole tensors and their names went into the plan."""
+def _reach(alignment: Alignment, plan: Plan) -> Reach:
+    if any(not isinstance(rule.recipe, Take | Counter) for rule in plan.rules.values()):
+        return Reach.VALUES
     parts = (part for view in (alignment.old, alignment.new) for part in view.sites.of_part)
-    moves_values = any(not isinstance(rule.recipe, Take | Counter) for rule in plan.rules.values())
-    return moves_values or bool(plan.notes) or any(part.selection for part in parts)
+    return Reach.SLICES if any(part.selection for part in parts) else Reach.NAMES
 
 
-def _same_recipes(plan: Plan, other: Plan, state: Mapping[str, Shape] | None) -> bool | None:
+def _compare(plan: Plan, other: Plan, state: Mapping[str, Shape] | None) -> Verdict:
     ours, theirs = (
         {
             key: rule.recipe
@@ -54,8 +54,14 @@ def _same_recipes(plan: Plan, other: Plan, state: Mapping[str, Shape] | None) ->
         for each in (plan, other)
     )
     if other.questions:
-        return None if theirs.items() <= ours.items() else False
-    return ours == theirs
+        return Verdict.INCOMPLETE
+    if ours == theirs:
+        return Verdict.SAME
+    return Verdict.WORSE if _remarks(other) > _remarks(plan) else Verdict.DIFFERENT
+
+
+def _remarks(plan: Plan) -> int:
+    return sum(len(note.keys) or 1 for note in plan.notes)
 
 
 def _align(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
 
 from ckptfix.errors import Locator
@@ -13,8 +14,25 @@ if TYPE_CHECKING:
     from ckptfix.dataflow.graph import Dataflow
     from ckptfix.plan import Question
 
-# Whether another old and new model give the same plan. None if theirs is too incomplete to tell.
-Agrees = Callable[["Model", "Model"], bool | None]
+
+class Reach(Enum):
+    """How far a plan looks into tensors. The further, the more arguments can matter to it."""
+
+    NAMES = auto()
+    SLICES = auto()  # It only renames, but the code cuts some weights into parts.
+    VALUES = auto()
+
+
+class Verdict(Enum):
+    """How the plan for the same code with other arguments compares with the one at hand."""
+
+    SAME = auto()
+    DIFFERENT = auto()
+    WORSE = auto()  # Different, and more of the computation changed.
+    INCOMPLETE = auto()
+
+
+Judge = Callable[["Model", "Model"], Verdict]
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +91,5 @@ class Model:
     dataflow: Callable[..., Dataflow]  # Traced on first use; see `tracing.trace`.
     gaps: tuple[Gap, ...] = ()
     arguments: Mapping[str, Any] = field(default_factory=dict)  # Those that were learned.
-    # On the new model of a pair: questions about assumed arguments on which the plan depends. It
-    # is told whether the plan looks inside tensors, since only then can every argument matter.
-    assumed: Callable[[Agrees, bool], Sequence[Question]] | None = None
+    # Of a pair's new model: the questions about arguments that were assumed, and that matter.
+    assumed: Callable[[Judge, Reach], Sequence[Question]] | None = None

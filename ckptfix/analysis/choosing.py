@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
-from ckptfix.analysis.arguments import given, learning, misfit
+from ckptfix.analysis.arguments import given, learning, misfit, rivals
 from ckptfix.analysis.arguments.carrying import carry
 from ckptfix.analysis.arguments.form import Form
 from ckptfix.analysis.arguments.learning import Instance
 from ckptfix.analysis.arguments.representative import representative
-from ckptfix.analysis.arguments.rivals import Rivals
 from ckptfix.analysis.arguments.starting import Start
 from ckptfix.analysis.arguments.trials import Workshop, template
 from ckptfix.analysis.program import CannotBuild, Program
@@ -65,7 +65,9 @@ def samples(
 
 
 def _finished(old: Instance, new: Instance) -> tuple[Model, Model]:
-    return old.trial.finished(), replace(new.trial.finished(), assumed=Rivals(old, new).questions)
+    return old.trial.finished(), replace(
+        new.trial.finished(), assumed=partial(rivals.ask, old, new)
+    )
 
 
 def _exact(program: Program, evidence: Evidence) -> Model:

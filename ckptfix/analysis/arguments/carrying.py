@@ -13,9 +13,9 @@ from ckptfix.analysis.arguments import given, options
 from ckptfix.analysis.arguments.dials import Length, dials
 from ckptfix.analysis.arguments.form import Form
 from ckptfix.analysis.arguments.learning import Instance, with_harmless_guesses
-from ckptfix.analysis.arguments.search import MOST_EFFORT, mended
+from ckptfix.analysis.arguments.mending import mended
 from ckptfix.analysis.arguments.starting import Start
-from ckptfix.analysis.arguments.trials import COUNT, Trial, Workshop
+from ckptfix.analysis.arguments.trials import COUNT, Budget, Trial, Workshop
 from ckptfix.analysis.arguments.values import (
     Path,
     Source,
@@ -170,11 +170,11 @@ class _Accounting:
         self._old, self._goal = old.trial, Tally(old.trial.model)
         self._distance = Tally(start.model).distance(self._goal)
         self._free = [path for path in free if not self.form.arguments[path].inherited]
-        self._limit = shop.effort + MOST_EFFORT
+        self._budget = Budget(shop)
 
     @property
     def _is_over(self) -> bool:
-        return self._distance == 0 or self.shop.effort > self._limit
+        return self._distance == 0 or self._budget.is_spent
 
     def settle(self, orphans: list[Any]) -> Trial:
         required = [path for path in self._free if self.form.arguments[path].required]

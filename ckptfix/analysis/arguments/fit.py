@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from ckptfix.analysis.arguments.trials import COUNT, Measure, Trial, measures, template
+from ckptfix.analysis.arguments.trials import COUNT, RANK, Measure, Trial, measures, template
 from ckptfix.model import Evidence, Model
 from ckptfix.recipes import Shape
 
@@ -26,6 +26,11 @@ class Fit:
     misshapen: list[str] = field(default_factory=list)
     matched: int = 0  # Keys that both have.
     distance: float = 0
+
+    @cached_property
+    def templates(self) -> set[str]:
+        """Of all the keys that are not as they should be."""
+        return set(map(template, self.strays + self.unsaved + self.misshapen))
 
     @property
     def is_exact(self) -> bool:
@@ -50,6 +55,11 @@ class Saved:
     @cached_property
     def measures(self) -> dict[Measure, int]:
         return measures(self.shapes)
+
+    @cached_property
+    def numbers(self) -> set[int]:
+        """The sizes and counts that it shows."""
+        return {number for (_, axis), number in self.measures.items() if axis != RANK}
 
     @cached_property
     def templates(self) -> Counter[str]:

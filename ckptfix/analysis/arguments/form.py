@@ -8,6 +8,7 @@ import inspect
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from ckptfix.analysis.arguments.values import Path, Source, Values, is_plain, same, spell
@@ -214,14 +215,8 @@ class Form:
         plain = attempt(call.maker)
         if plain is None:
             return
-        if call.is_open:
-            for name, fallback in self._names_read(at[0]).items():
-                value = attempt(lambda name=name: getattr(plain, name), MISSING)  # type: ignore[misc]
-                if (*at, name) in self.arguments:
-                    self.arguments[(*at, name)].inherited = False
-                elif is_plain(value) or (value is MISSING and fallback):
-                    known = None if value is MISSING else value
-                    self.arguments[(*at, name)] = Argument((*at, name), known)
+        if attempt(lambda: call.maker(unheard_of=None) is not None and not run.failures):
+            self._add_fields_read(at, plain)
         for path, argument in list(self.arguments.items()):
             if path[:-1] == at and path not in self.calls:
                 own = vars(plain).get(argument.name)
@@ -233,9 +228,19 @@ class Form:
                 elif own is not None and not argument.annotation:
                     argument.annotation = type(own).__name__
 
-    def _names_read(self, variable: str) -> dict[str, bool]:
-        """The attributes that the script reads from a variable, and whether each may be absent."""
-        text = self.program.module.script.text
-        optional = re.findall(rf"attr\((?:self\.)?{variable}, *[\"']([a-z]\w*)", text)
-        read = re.findall(rf"\b{variable}\.([a-z]\w*)", text)
-        return {**dict.fromkeys(read, False), **dict.fromkeys(optional, True)}
+    def _add_fields_read(self, at: Path, config: Any) -> None:
+        """What the script reads from a config that takes any keyword."""
+        text, variable = self.program.module.script.text, re.escape(at[0])
+        read = dict.fromkeys(re.findall(rf"\b{variable}\.([a-z]\w*)", text), "")
+        pattern = rf"attr\((?:self\.)?{variable}, *[\"']([a-z]\w*).(?:, *([^(),]+)\))?"
+        read |= {name: fallback or "None" for name, fallback in re.findall(pattern, text)}
+        for name, fallback in read.items():
+            path, member = (*at, name), getattr(type(config), name, None)
+            if path in self.arguments:
+                self.arguments[path].inherited = False
+            elif not (isinstance(member, property) and member.fset is None):
+                value = attempt(partial(getattr, config, name), MISSING)
+                if value is MISSING and fallback:
+                    value = attempt(partial(self.lookup, fallback))
+                if is_plain(value):
+                    self.arguments[path] = Argument(path, value)

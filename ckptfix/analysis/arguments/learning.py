@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from ckptfix.analysis.arguments import given, options
 from ckptfix.analysis.arguments.fit import Fit, Saved, readings
-from ckptfix.analysis.arguments.form import Form
+from ckptfix.analysis.arguments.form import Argument, Form
 from ckptfix.analysis.arguments.search import Search
 from ckptfix.analysis.arguments.starting import Start
 from ckptfix.analysis.arguments.trials import Trial, Workshop
@@ -40,6 +40,13 @@ class Instance:
     @property
     def form(self) -> Form:
         return self.shop.form
+
+    @property
+    def assumed(self) -> list[Argument]:
+        """The arguments that nobody stated, and that do not come from the old model."""
+        known = {*self.stated, *self.namesakes}
+        leaves = [] if self.is_typed else self.form.leaves(self.trial.values)
+        return [each for each in leaves if not each.inherited and each.path not in known]
 
     def value(self, path: Path) -> Any:
         return self.form.value(self.trial.values, path)
@@ -128,15 +135,30 @@ def _tidied(found: Instance, stated: frozenset[Path]) -> Instance:
             other = shop.vary(replace(trial, values=rest), {})
             if other and other.shapes == trial.shapes:
                 trial = other
+    for path, value in trial.values.items():
+        if (
+            is_integer(value)
+            and path not in stated
+            and found.saved
+            and value not in found.saved.numbers
+        ):
+            # Such as the side of an image, of which only the number of patches shows.
+            rounder = (value - value % step for step in (32, 8, 4) if value > step and value % step)
+            trial = _unseen_change(shop, trial, path, rounder)
     return replace(found, trial=with_harmless_guesses(shop, trial, stated))
 
 
 def with_harmless_guesses(shop: Workshop, trial: Trial, stated: frozenset[Path]) -> Trial:
-    """Set to 1 each required number that no shape shows: it suits a count, a rate and a flag."""
+    """Set to 1 each guessed number that no shape shows: it suits a count, a rate and a flag."""
     for argument in shop.form.leaves(trial.values):
         value = shop.form.value(trial.values, argument.path)
-        if argument.required and argument.path not in stated and is_integer(value) and value > 1:
-            other = shop.vary(trial, {argument.path: 1})
-            if other and other.shapes == trial.shapes:
-                trial = other
+        is_guess = argument.required or (argument.default is None and value == options.SMALL)
+        if is_guess and argument.path not in stated and is_integer(value) and value > 1:
+            trial = _unseen_change(shop, trial, argument.path, [1])
     return trial
+
+
+def _unseen_change(shop: Workshop, trial: Trial, path: Path, values: Iterable[Any]) -> Trial:
+    """The model with the first of these values that leaves its keys and shapes as they are."""
+    others = (shop.vary(trial, {path: value}) for value in values)
+    return next((each for each in others if each and each.shapes == trial.shapes), trial)

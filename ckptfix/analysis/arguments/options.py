@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from ckptfix.analysis.arguments.form import Argument, Form, attempt
@@ -17,17 +18,21 @@ _WORD = re.compile(r"""(?<!["'\w])["']([A-Za-z][\w.+-]{0,40})["'](?!["'])""")
 _LAYERS = "Identity LayerNorm BatchNorm2d BatchNorm1d RMSNorm InstanceNorm2d ReLU PReLU".split()
 
 
+def neighbours(value: Any) -> list[Any]:
+    """Other values for a number. A half comes first: it is valid more often, and builds sooner."""
+    if not is_integer(value):
+        return [value / 2, value * 2] if value else [0.25]
+    if value <= 0:
+        return [2]
+    halves = [value // 2] if value > 1 else []
+    return [*halves, 2 * value] if value % 2 == 0 and value > 2 else [2 * value, *halves]
+
+
 def nudged(value: Any) -> Any:
-    """The nearest value of the same kind that is likely to be valid and to make a difference."""
-    if isinstance(value, bool):
-        return not value
-    if is_integer(value):
-        return 2 * value if value > 0 else 2
-    if is_number(value):
-        return 2 * value if value >= 1 else value / 2 or 0.25
+    """A value with each of its numbers changed."""
     if is_list(value):
         return type(value)(map(nudged, value))
-    return value
+    return neighbours(value)[0] if is_number(value) else value
 
 
 def switches(argument: Argument, value: Any) -> list[Any]:
@@ -52,24 +57,30 @@ def _for_none(annotation: str) -> list[Any]:
     found = [value for kind, value in kinds.items() if kind in words]
     if sequence:
         return [[each] for each in found or [SMALL]]
-    return [*found, *[False] * ("bool" in words)] if words - {"any"} else [SMALL, False, [SMALL]]
+    if not words - {"any"}:
+        return [SMALL, 2, False, [SMALL]]
+    # The first may be just what None stands for.
+    return [*found, *[2] * ("int" in words), *[False] * ("bool" in words)]
 
 
 def choices(form: Form, argument: Argument, value: Any) -> list[Any]:
-    """The strings or classes that the script suggests for an argument."""
-    annotation = argument.annotation
-    unsaid = value is None and not annotation
+    """The strings or classes that the script suggests for an argument, or for an item of it."""
+    if isinstance(value, bool):
+        return [not value] * is_list(argument.default)
+    said = argument.annotation if value is None else type(value).__name__
     found: list[Any] = []
+    if re.search(r"str|Literal|^$", said):
+        found += [*words(form, argument, value), *([None, "none"] if value else [])]
+    is_called = re.search(
+        rf"\b{re.escape(argument.name)}(\(| or )", form.program.module.script.text
+    )
+    is_class = isinstance(value, Source | type | Function | partial)
     if (
-        isinstance(value, str)
-        or (value is None and re.search(r"str|Literal", annotation))
-        or unsaid
+        is_class
+        or re.search(r"Callable|\b[Tt]ype\b|Module|Cell|Layer", said)
+        or (is_called and not said)
     ):
-        found += words(form, argument, value)
-        found += [None, "none"] if isinstance(value, str) else []
-    passes_class = value is None and re.search(r"Callable|[Tt]ype|Module|Cell|Layer", annotation)
-    if isinstance(value, Source | type | Function) or passes_class or unsaid or callable(value):
-        found += [*classes(form), *([None] if value is not None else [])]
+        found += [*classes(form), None]
     return [each for each in found if not same(each, value)]
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from ckptfix.analysis.arguments import options
 from ckptfix.analysis.arguments.dials import Number, dials
 from ckptfix.analysis.arguments.learning import Instance
+from ckptfix.analysis.arguments.mending import turned
 from ckptfix.analysis.arguments.trials import COUNT, Trial, Workshop
 from ckptfix.analysis.arguments.values import is_integer
 
@@ -33,7 +34,7 @@ def representative(start: Instance, number: int = 0) -> Instance:
         if not (isinstance(dial, Number) and is_integer(was) and was > 0):
             continue
         required = shop.form.arguments[dial.path].required
-        probe = _turned(shop, trial, dial, options.nudged(was))
+        probe = turned(shop, trial, dial, 2 * was)
         if probe and probe.shapes == trial.shapes:
             wanted = [2 if number % 2 == 0 else 4] if required else []
         elif probe and _repeats_more(probe, trial):
@@ -42,16 +43,10 @@ def representative(start: Instance, number: int = 0) -> Instance:
         else:
             wanted = [unit * sizes] if required else [was * (number + 1)]
             sizes += 1
-        trial = next((x for to in wanted if (x := _turned(shop, trial, dial, to))), trial)
+        trial = next((x for to in wanted if (x := turned(shop, trial, dial, to))), trial)
     return replace(start, trial=trial)
 
 
 def _repeats_more(probe: Trial, trial: Trial) -> bool:
     counts = ((m, count) for m, count in trial.measures.items() if m[1] == COUNT)
     return any(probe.measures.get(measure, 0) > count for measure, count in counts)
-
-
-def _turned(shop: Workshop, base: Trial, dial: Number, to: Any) -> Trial | None:
-    trial = shop.vary(base, dial.turned(shop.form, base.values, to))
-    vanished = trial and 0 in trial.measures.values() and 0 not in base.measures.values()
-    return None if vanished else trial

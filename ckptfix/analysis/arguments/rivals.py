@@ -1,6 +1,8 @@
 """A default is not evidence: finding the arguments that are only assumed, and that a plan needs.
 
 A rival is a pair of models that differs in such an argument, and that the checkpoint fits as well.
+Each rival costs an alignment, so many arguments are varied at once, and only those that can matter
+to a plan of its kind.
 """
 
 from __future__ import annotations
@@ -9,25 +11,27 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 from ckptfix.analysis.arguments import options
 from ckptfix.analysis.arguments.carrying import Tally
-from ckptfix.analysis.arguments.dials import Number, dials
+from ckptfix.analysis.arguments.coupling import other_fits
 from ckptfix.analysis.arguments.fit import Saved
 from ckptfix.analysis.arguments.form import Argument
 from ckptfix.analysis.arguments.learning import Instance
-from ckptfix.analysis.arguments.search import Search
-from ckptfix.analysis.arguments.trials import Measure, Trial, groups
-from ckptfix.analysis.arguments.values import Path, Source, Values, is_integer, is_list, spell
-from ckptfix.model import Agrees
+from ckptfix.analysis.arguments.trials import Trial, groups
+from ckptfix.analysis.arguments.values import Path, Source, is_integer, is_list, spell
+from ckptfix.model import Judge, Reach, Verdict
 from ckptfix.plan import Question
 
 MOST_QUESTIONS = 3
-MOST_VALUES = 3
+LARGEST_COUNT = 128  # Of heads or groups.
+
+Suggest = Callable[[Instance, Argument, Any], list[Any]]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False)
 class Variation:
     """Another value for one argument: the old model's, or one that only the new model has."""
 
@@ -36,105 +40,159 @@ class Variation:
     is_new: bool = False
 
 
-class Rivals:
-    def __init__(self, old: Instance, new: Instance) -> None:
-        self.old, self.new = old, new
-        own = {key: shape for key, shape in old.trial.shapes.items() if shape is not None}
-        self._saved = old.saved or Saved(own)  # type: ignore[arg-type]
-        self._sizes = Counter(self._saved.measures.values())
+def ask(old: Instance, new: Instance, judge: Judge, reach: Reach) -> list[Question]:
+    """One question for each assumed argument with which the plan would be another."""
+    rivals = _Rivals(old, new, judge)
+    found = islice(rivals.disagreeing(reach), MOST_QUESTIONS)
+    return [_question(new if each.is_new else old, each) for each in found]
 
-    def questions(self, agrees: Agrees, rearranges: bool) -> list[Question]:
-        """Without `rearranges`, only an argument that moves keys is worth another alignment."""
-        found: dict[tuple[Path, bool], Variation] = {}
-        for each in self._disagreeing(agrees, rearranges):
-            found.setdefault((each.path, each.is_new), each)
-            if len(found) == MOST_QUESTIONS:
-                break
-        return [self._question(each) for each in found.values()]
 
-    def _disagreeing(self, agrees: Agrees, rearranges: bool) -> Iterator[Variation]:
-        for turn in self._turns(self._switched):
-            yield from (each for each in self._moving_keys(turn) if self._differs([each], agrees))
-        for turn in self._turns(self._regrouped if rearranges else self._degenerate):
-            yield from self._among(self._unseen(turn), agrees)
-        for each, old in self._made_up_for() if rearranges else ():
-            changes = [Variation(path, value) for path, value in old.values.items()]
-            if self._differs(changes, agrees):
+def _question(side: Instance, variation: Variation) -> Question:
+    path = variation.path
+    values = " than with ".join(
+        f"{path[-1]}={spell(x)}" for x in (variation.value, side.value(path))
+    )
+    example = side.form.spell({**side.trial.values, path: Source("...")})
+    return Question(
+        f"no key or shape shows the argument '{'.'.join(path)}', and the plan would be another with "
+        f"{values}; pass it, as in '{side.form.program.spec.file}::{example}', or in --config",
+        side.form.position(),
+    )
+
+
+class _Rivals:
+    def __init__(self, old: Instance, new: Instance, judge: Judge) -> None:
+        self.old, self.new, self._judge = old, new, judge
+        shapes = old.trial.shapes.items()
+        self._saved = old.saved or Saved({k: tuple(n or 0 for n in x or ()) for k, x in shapes})
+        self._verdicts: dict[tuple[Variation, ...], Verdict | None] = {}
+        self._found: set[tuple[Path, bool]] = set()
+
+    def disagreeing(self, reach: Reach) -> Iterator[Variation]:
+        for each in self._candidates(reach):
+            if (each.path, each.is_new) not in self._found:
+                self._found.add((each.path, each.is_new))
                 yield each
+
+    def _candidates(self, reach: Reach) -> Iterator[Variation]:
+        for suggest in (self._flags, self._rates, self._optional_layers):
+            for turn in self._turns(suggest):
+                yield from filter(self._disagrees, self._moving_keys(turn))
+        inside: list[Suggest] = [self._counts if reach is Reach.VALUES else self._degenerate]
+        inside += [self._flags, self._words] if reach is not Reach.NAMES else []
+        for suggest in inside:
+            for turn in self._turns(suggest):
+                suspects = groups(self._unseen(turn), lambda x: self._verdict(x) is Verdict.SAME)
+                yield from filter(self._disagrees, suspects)
+        may_hide = any(self._is_degenerate(self.old.value(x.path)) for x in self.old.assumed)
+        if not self._found and (reach is Reach.VALUES or (may_hide and reach is Reach.SLICES)):
+            for path, other in other_fits(self.old, self._saved):
+                if self._verdict([Variation(*each) for each in other.values.items()]) in (
+                    Verdict.DIFFERENT,
+                    Verdict.WORSE,
+                ):
+                    yield Variation(path, other.values[path])
+                    return
+
+    def _disagrees(self, variation: Variation) -> bool:
+        verdict = self._verdict([variation])
+        if variation.is_new:  # A value with which the new code computes something else is no rival.
+            return verdict is Verdict.DIFFERENT
+        if verdict is Verdict.INCOMPLETE:  # It may be the assumed value that hides the difficulty.
+            is_shared = variation.path in self.new.namesakes.values()
+            return is_shared and self._is_degenerate(self.old.value(variation.path))
+        return verdict in (Verdict.DIFFERENT, Verdict.WORSE)
 
     # Which values to try.
 
-    def _turns(
-        self, values: Callable[[Instance, Argument], list[Any]]
-    ) -> Iterator[list[Variation]]:
-        """Lists with one value for each assumed argument."""
+    def _turns(self, suggest: Suggest) -> Iterator[list[Variation]]:
+        """Lists with at most one value for each assumed argument."""
         every = [
-            [Variation(argument.path, value, side is self.new) for value in values(side, argument)]
+            [Variation(x.path, to, side is self.new) for to in suggest(side, x, side.value(x.path))]
             for side in (self.old, self.new)
-            for argument in side.form.leaves(side.trial.values)
-            if not (side.is_typed or argument.inherited or argument.path in side.stated)
-            and argument.path not in side.namesakes
+            for x in side.assumed
         ]
         for turn in range(max(map(len, every), default=0)):
-            yield [each[turn] for each in every if turn < len(each)]
+            values = (each[turn] for each in every if turn < len(each))
+            yield [each for each in values if (each.path, each.is_new) not in self._found]
 
-    def _switched(self, side: Instance, argument: Argument) -> list[Any]:
-        value = side.value(argument.path)
-        if is_list(value) or (is_integer(value) and value > 8 and value in self._sizes):
-            return []  # A size in plain sight.
-        if isinstance(value, float) and value >= 1:
+    def _flags(self, side: Instance, argument: Argument, value: Any) -> list[Any]:
+        return [not value] if isinstance(value, bool) else []
+
+    def _rates(self, side: Instance, argument: Argument, value: Any) -> list[Any]:
+        is_rate = (isinstance(value, float) and value < 1) or (is_integer(value) and value == 0)
+        if is_rate or (argument.required and is_integer(value) and value == 1):
+            return [0.0 if value else 0.25 if isinstance(value, float) else 1]
+        return []
+
+    def _optional_layers(self, side: Instance, argument: Argument, value: Any) -> list[Any]:
+        """Whatever else may add a layer without weights, where that would shift others."""
+        if not self._has_sequences or isinstance(value, bool | float) or is_list(value):
             return []
-        if isinstance(value, str | type | Source) or (value is None and not argument.annotation):
-            return [
-                *options.switches(argument, value)[:1],
-                *options.words(side.form, argument, value)[:2],
-                *[None] * (value is not None),
-            ][:MOST_VALUES]
-        return options.switches(argument, value)[:2]
-
-    def _regrouped(self, side: Instance, argument: Argument) -> list[Any]:
-        """Values that may cut the same channels differently."""
-        value = side.value(argument.path)
         if is_integer(value):
+            return [2 if value == 1 else 1] * (
+                0 < value <= 4 and argument.path not in side.trial.values
+            )
+        if value is None:
+            named = options.choices(side.form, argument, None)
+            layers = [x for x in named if isinstance(x, Source) and x.text.endswith("Identity")]
+            return [*layers, *options.switches(argument, None)[:1], *named[:1]][:2]
+        return (
+            [None, *options.words(side.form, argument, value)[:1]]
+            if isinstance(value, str)
+            else [None]
+        )
+
+    def _words(self, side: Instance, argument: Argument, value: Any) -> list[Any]:
+        return options.words(side.form, argument, value)[:2] if isinstance(value, str) else []
+
+    def _counts(self, side: Instance, argument: Argument, value: Any) -> list[Any]:
+        """Values that may cut the same channels into other groups."""
+        if is_integer(value) and 0 < value <= LARGEST_COUNT:
             return self._divisors(value)
         if is_list(value) and value and all(map(is_integer, value)):
             return [type(value)(each) for each in zip(*map(self._divisors, value))]
-        if value is None:
-            return options.switches(argument, value)[:1]
-        if isinstance(value, str):
-            return list(options.words(side.form, argument, value)[:MOST_VALUES])
-        return [not value] if isinstance(value, bool) else []
+        return [2] if value is None and 2 in options.switches(argument, None) else []
 
-    def _degenerate(self, side: Instance, argument: Argument) -> list[Any]:
-        """One group, or groups of one, make any regrouping look like none."""
-        value = side.value(argument.path)
-        ends = value if is_list(value) else [value]
-        if any(is_integer(x) and (x == 1 or (x in self._widths and x <= 32)) for x in ends):
-            return self._regrouped(side, argument)[:1]
-        return []
+    def _degenerate(self, side: Instance, argument: Argument, value: Any) -> list[Any]:
+        return self._counts(side, argument, value)[:1] if self._is_degenerate(value) else []
+
+    def _is_degenerate(self, value: Any) -> bool:
+        """One group, groups of one, or a count that cannot be: each hides any regrouping."""
+        if is_list(value):
+            return any(map(self._is_degenerate, value))
+        if not (is_integer(value) and 0 < value <= LARGEST_COUNT and self._widths):
+            return False
+        return bool(value == 1 or value in self._widths or self._widths[0] % value)
+
+    def _divisors(self, value: int) -> list[int]:
+        """Other counts into which the commonest width divides, so that `forward` still works."""
+        width = self._widths[0] if self._widths else 0
+        proper = [x for x in (value // 2, 2, 3, 4, 5, 7) if 1 < x < width and width % x == 0]
+        return [each for each in dict.fromkeys([*proper, 1, 2]) if each != value][:2]
 
     @cached_property
     def _widths(self) -> list[int]:
         sizes = Counter(size for shape in self._saved.shapes.values() for size in shape[:2])
         return [size for size, _ in sizes.most_common(3) if size > 1]
 
-    def _divisors(self, value: int) -> list[int]:
-        """Other counts into which the commonest width divides, so that `forward` still works."""
-        width = self._widths[0] if self._widths else 0
-        near = [value // 2] if value % 2 == 0 and value > 2 else []
-        proper = [each for each in (2, 3, 4, 5, 7) if width % each == 0 and each < width]
-        found = dict.fromkeys([*near, *proper, 1, 2])
-        return [each for each in found if each != value and each > 0][:2]
+    @cached_property
+    def _has_sequences(self) -> bool:
+        """Whether the new model numbers anything but the blocks of a list."""
+        modules = self.new.trial.model.modules
+        numbered = (each for path, each in modules.items() if path.rpartition(".")[2].isdigit())
+        return any(
+            each.builtin or not modules[each.path.rpartition(".")[0]].class_name.endswith("List")
+            for each in numbered
+        )
 
     # Building rivals.
 
-    def _changes(self, variations: Sequence[Variation]) -> tuple[Values, Values]:
-        old = {each.path: each.value for each in variations if not each.is_new}
-        new = {each.path: each.value for each in variations if each.is_new}
-        return old, new | {to: old[x] for to, x in self.new.namesakes.items() if x in old}
-
     def _build(self, side: Instance, variations: Sequence[Variation]) -> Trial | None:
-        changes = self._changes(variations)[side is self.new]
+        changes = {each.path: each.value for each in variations if not each.is_new}
+        if side is self.new:
+            changes = {to: changes[x] for to, x in side.namesakes.items() if x in changes}
+            changes |= {each.path: each.value for each in variations if each.is_new}
         return side.shop.vary(side.trial, changes) if changes else side.trial
 
     def _telling(self, side: Instance, variations: Sequence[Variation]) -> list[Variation]:
@@ -145,7 +203,7 @@ class Rivals:
         return list(groups(variations, is_silent))
 
     def _moving_keys(self, turn: list[Variation]) -> Iterator[Variation]:
-        """Those that give the same tensors other names."""
+        """Those that give the new model's tensors other names."""
         elements = Tally(self.new.trial.model).elements
         for each in self._telling(self.new, turn):
             new = self._build(self.new, [each])
@@ -154,81 +212,18 @@ class Rivals:
 
     def _unseen(self, turn: list[Variation]) -> list[Variation]:
         """Those that change no key and no shape on either side."""
-        for side in (self.old, self.new):
+        for side in (self.new, self.old):
             telling = self._telling(side, turn)
             turn = [each for each in turn if each not in telling]
         return turn
 
-    def _fits(self, old: Trial) -> bool:
-        return old.shapes == self.old.trial.shapes or self._saved.fit(old.model).is_exact
-
-    def _verdict(self, variations: Sequence[Variation], agrees: Agrees) -> bool | None:
-        old = self._build(self.old, variations)
-        new = self._build(self.new, variations) if old and self._fits(old) else None
-        return agrees(old.model, new.model) if old and new else None
-
-    def _differs(self, variations: Sequence[Variation], agrees: Agrees) -> bool:
-        return self._verdict(variations, agrees) is False
-
-    def _among(self, turn: list[Variation], agrees: Agrees) -> Iterator[Variation]:
-        verdicts: dict[tuple[int, ...], bool | None] = {}
-
-        def verdict(group: Sequence[Variation]) -> bool | None:
-            if (key := tuple(map(id, group))) not in verdicts:
-                verdicts[key] = self._verdict(group, agrees)
-            return verdicts[key]
-
-        suspects = groups(turn, lambda group: verdict(group) is True)
-        return (each for each in suspects if verdict([each]) is False)
-
-    def _made_up_for(self) -> Iterator[tuple[Variation, Trial]]:
-        """Numbers of which shapes show only a product, such as a count of heads and their width."""
-        old = self.old
-        if old.is_typed:
-            return
-        form, base = old.form, old.trial
-        free = [
-            x.path for x in form.leaves(base.values) if x.path not in old.stated and not x.inherited
-        ]
-        numbers = [x for x in dials(form, base.values, free) if isinstance(x, Number)]
-        numbers = [x for x in numbers if is_integer(x.read(form, base.values))]
-        nudges = [(p, options.nudged(old.value(p))) for p in dict.fromkeys(x.path for x in numbers)]
-        telling = {path for path, _ in old.shop.telling(base, nudges)}
-        moves: dict[Number, set[Measure]] = {}
-        for dial in (each for each in numbers if each.path in telling):
-            was = dial.read(form, base.values)
-            for to in (options.nudged(was), was // 2):
-                if probe := old.shop.vary(base, dial.turned(form, base.values, to)):
-                    moves[dial] = {
-                        m for m, x in base.measures.items() if probe.measures.get(m) != x
-                    }
-                    break
-        # Whatever alone moves some size is settled by it, which may in turn settle others.
-        while True:
-            movers = Counter(measure for moved in moves.values() for measure in moved)
-            shared = {d: x for d, x in moves.items() if x and all(movers[m] > 1 for m in x)}
-            if len(shared) == len(moves):
-                break
-            moves = shared
-        for dial in moves:
-            was = dial.read(form, base.values)
-            held = {
-                path for path in form.arguments if all(path != x.path for x in moves if x != dial)
-            }
-            for to in dict.fromkeys((2 * was, was // 2, 3 * was, was // 3)):
-                changes = dial.turned(form, base.values, to)
-                trial = old.shop.vary(base, changes) if to else None
-                if trial and (refitted := Search(old.shop, self._saved, trial, held).refit()):
-                    yield Variation(dial.path, changes[dial.path]), refitted
-                    break
-
-    def _question(self, variation: Variation) -> Question:
-        side, path = self.new if variation.is_new else self.old, variation.path
-        example = side.form.spell({**side.trial.values, path: Source("...")})
-        source = "the checkpoint does not show" if self.old.saved else "no shape shows"
-        return Question(
-            f"the plan depends on the argument '{'.'.join(path)}', which {source}: it is different "
-            f"for {path[-1]}={spell(side.value(path))} and {path[-1]}={spell(variation.value)}; "
-            f"pass it, as in '{side.form.program.spec.file}::{example}', or in --config",
-            side.form.position(),
-        )
+    def _verdict(self, variations: Sequence[Variation]) -> Verdict | None:
+        """None if there is no such rival."""
+        if (key := tuple(variations)) not in self._verdicts:
+            old = self._build(self.old, variations)
+            fits = old and (
+                old.shapes == self.old.trial.shapes or self._saved.fit(old.model).is_exact
+            )
+            new = self._build(self.new, variations) if fits else None
+            self._verdicts[key] = self._judge(old.model, new.model) if old and new else None
+        return self._verdicts[key]

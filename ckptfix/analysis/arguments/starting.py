@@ -96,6 +96,10 @@ class Start:
     def _by_annotation(self, argument: Argument) -> Any:
         written = re.findall(r"\w+", argument.annotation.lower())
         words = [each for each in written if each not in ("optional", "union", "typing")]
+        if "int" in re.findall(
+            r"\w+", re.sub(r"(?i)(list|tuple|sequence|dict)\[.*?\]", "", argument.annotation)
+        ):
+            return SMALL
         if words[:1] == ["bool"]:
             return False
         if words[:1] == ["float"]:

@@ -20,10 +20,13 @@ from ckptfix.model import Model
 # Effort is counted in the interpreter's steps, so that a busy machine cannot change a result.
 EFFORT_OF_A_BUILD = 30
 EFFORT_OF_A_TENSOR = 3
+MOST_EFFORT = 300_000
+FEWEST_BUILDS = 80  # That a search may make, however large the model is.
 SPARE_STEPS = 10_000
 
-COUNT = -1
-Measure = tuple[str, int]  # A key and one of its axes, or the text before an index and COUNT.
+COUNT, RANK = -1, -2
+# A key with one of its axes or with RANK, or the text before an index with COUNT.
+Measure = tuple[str, int]
 Shapes = Mapping[str, Sequence[int | None] | None]
 Change = tuple[Path, Any]
 T = TypeVar("T")
@@ -47,6 +50,8 @@ def measures(shapes: Shapes) -> dict[Measure, int]:
         for measure, count in _indices(key):
             if count > found.get(measure, 0):
                 found[measure] = count
+        if shape is not None:
+            found[key, RANK] = len(shape)
         for axis, size in enumerate(shape or ()):
             if size is not None:
                 found[key, axis] = size
@@ -80,6 +85,12 @@ class Trial:
     def measures(self) -> dict[Measure, int]:
         return measures(self.shapes)
 
+    @cached_property
+    def is_hollow(self) -> bool:
+        return any(
+            shape and any(x is not None and x <= 0 for x in shape) for shape in self.shapes.values()
+        )
+
     def finished(self) -> Model:
         return replace(self.model, arguments={".".join(p): v for p, v in self.values.items()})
 
@@ -93,7 +104,7 @@ class Workshop:
 
     def __init__(self, form: Form, tensors_wanted: int = 0) -> None:
         self.form, self.tensors_wanted = form, tensors_wanted
-        self.effort = 0
+        self.effort = self.builds = 0
         self.complaints: list[str] = []  # Of the latest build.
         self.progress = 0  # The steps that the latest build took.
         self.root: type | None = None  # The class of what was last built.
@@ -150,6 +161,7 @@ class Workshop:
                 failures[:] = [each for each in run.failures if " fails (" in each.reason]
                 self.complaints[:0] = [each.reason for each in failures]
                 self.progress = run.steps - head_start
+                self.builds += 1
                 self.effort += EFFORT_OF_A_BUILD + self.progress
             if isinstance(root, Unknown) and not patient:
                 raise _Failed
@@ -160,3 +172,15 @@ class Workshop:
         self.effort += EFFORT_OF_A_TENSOR * len(model.tensors)
         model = replace(model, name=self.form.spell(values))  # A loose config may have grown.
         return Trial(values, model, frozenset(each.text for each in failures), self.progress)
+
+
+class Budget:
+    """What one search may spend."""
+
+    def __init__(self, shop: Workshop) -> None:
+        self._shop = shop
+        self._effort, self._builds = shop.effort + MOST_EFFORT, shop.builds + FEWEST_BUILDS
+
+    @property
+    def is_spent(self) -> bool:
+        return self._shop.effort > self._effort and self._shop.builds > self._builds
