@@ -10,13 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ckptfix.errors import Refusal
-from ckptfix.formats.checkpoint import Checkpoint, Unsupported
+from ckptfix.formats.checkpoint import Checkpoint, Unsupported, identity_in
 from ckptfix.formats.detection import Sources
 from ckptfix.formats.tensor import forget_blocks
 from ckptfix.rewriting import paths
 from ckptfix.rewriting.options import Options, Report
 from ckptfix.rewriting.paths import PathName, is_checkpoint
-from ckptfix.rewriting.stamps import identity_in, next_stamp
 from ckptfix.rewriting.tree import all_tensors
 
 if TYPE_CHECKING:
@@ -109,11 +108,13 @@ def _edited(
     from ckptfix.rewriting.changes import Changes
     from ckptfix.rewriting.conversion import convert_to, target_format
     from ckptfix.rewriting.rewrite import Outcome, rewrite
+    from ckptfix.rewriting.stamps import current_stamp, next_stamp
 
     identity = plan.identity() if options.stamp is None else options.stamp
-    stamp = next_stamp(checkpoint.stamp, identity, options.key)
-    up_to_date = stamp == checkpoint.stamp
     changes = Changes(plan)
+    before = current_stamp(checkpoint, identity, changes)
+    stamp = next_stamp(before, identity, options.key)
+    up_to_date = stamp == before
     if not options.in_place and (name := target_format(checkpoint, src, dst, changes)):
         left_to_do = changes.already_made() if up_to_date else changes
         checkpoint, outcome = convert_to(name, checkpoint, left_to_do, options)

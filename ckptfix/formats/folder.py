@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ckptfix.errors import BadInput, Refusal
-from ckptfix.formats.checkpoint import Adapter, Checkpoint, Member, Unsupported
+from ckptfix.formats.checkpoint import Adapter, Checkpoint, Member
 from ckptfix.formats.detection import (
     EXTENSIONS,
     LFS_POINTER,
@@ -48,6 +48,12 @@ class Folder(Checkpoint):
     listing: dict[Path, os.stat_result] = field(default_factory=dict)
     parts: list[_Part] = field(default_factory=list)
 
+    def by_stamp(self) -> dict[str | None, dict[str, Any]]:
+        roots: dict[str | None, dict[str, Any]] = {}
+        for part in self.parts:
+            roots.setdefault(part.checkpoint.stamp, {})[part.name.as_posix()] = part.checkpoint.root
+        return roots
+
     def members(self, like: os.stat_result, touched: Collection[str]) -> dict[str, Member]:
         members: dict[str, Member] = {}
         rewritten: set[Path] = set()
@@ -64,11 +70,6 @@ class Folder(Checkpoint):
         return members | {"": Member(None, like)}
 
     def _rewritten(self, part: _Part) -> dict[str, Member]:
-        if part.checkpoint.stamp == self.stamp:
-            raise Unsupported(
-                f"{part.name} has been fixed already, but not the rest of the folder",
-                "fix the other files one by one",
-            )
         part.checkpoint.stamp = self.stamp
         own = part.checkpoint.members(self.listing[part.name], ())
         members = {str(part.name.with_name(n) if n else part.name): m for n, m in own.items()}
@@ -99,15 +100,26 @@ def read_folder(path: Path, sources: Sources) -> Folder:
             taken.update(part.files)
     if not parts:
         raise BadInput(str(path), "there is no checkpoint in this folder", "check the path")
-    largest = max(parts, key=lambda part: sum(listing[f].st_size for f in part.files))
-    root: Any = {part.name.as_posix(): part.checkpoint.root for part in parts}
-    folder = Folder(
-        root, largest.checkpoint.stamp, largest.checkpoint.metadata, path, listing, parts
+    folder = Folder(parts[0].checkpoint.root, path=path, listing=listing, parts=parts)
+    if parts[1:]:
+        folder.root = {part.name.as_posix(): part.checkpoint.root for part in parts}
+    # An optimizer's file can be the largest, and most plans leave it alone.
+    main = max(
+        parts,
+        key=lambda part: (
+            part.checkpoint.stamp is not None,
+            not _is_optimizer(part),
+            sum(listing[name].st_size for name in part.files),
+        ),
     )
-    if len(parts) == 1:
-        folder.root = largest.checkpoint.root
+    folder.stamp, folder.metadata = main.checkpoint.stamp, main.checkpoint.metadata
     folder.adapters = tuple(part.adapter for part in parts if part.adapter)
     return folder
+
+
+def _is_optimizer(part: _Part) -> bool:
+    root = part.checkpoint.root
+    return part.name.suffix == ".pdopt" or (isinstance(root, dict) and "param_groups" in root)
 
 
 def _read_part(folder: Path, name: Path, sources: Sources) -> _Part | None:

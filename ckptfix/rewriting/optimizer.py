@@ -12,12 +12,12 @@ from typing import Any
 from ckptfix.formats.checkpoint import Unsupported
 from ckptfix.formats.tensor import Tensor
 from ckptfix.recipes import Shape
-from ckptfix.rewriting import keys
+from ckptfix.rewriting import keys, paddle_names
 from ckptfix.rewriting.changes import Changes
 from ckptfix.rewriting.copies import Findings
 from ckptfix.rewriting.groups import Ambiguous, Assignment, Candidate, assign
 from ckptfix.rewriting.moments import carry_states, uncertain
-from ckptfix.rewriting.tree import Node, listed, tensors_in
+from ckptfix.rewriting.tree import Node, is_optimizer, listed, tensors_in
 
 
 @dataclass(slots=True)
@@ -262,3 +262,8 @@ def drop(node: Node) -> None:
             "the optimizer state stands on its own, so it cannot be dropped",
             "leave it out yourself",
         )
+
+
+def holds_state(node: Node) -> bool:
+    """Whether a dict is an optimizer's, of torch or of Paddle."""
+    return is_optimizer(node.value) or paddle_names.is_optimizer_state(node.value)

@@ -47,7 +47,7 @@ def rewrite(checkpoint: Checkpoint, changes: Changes, options: Options) -> Outco
     nodes = list(walk(checkpoint.root))
     check_not_sliced(nodes)
     adapters = {id(adapter.weights): adapter for adapter in checkpoint.adapters}
-    optimizers = [node for node in nodes if _holds_optimizer_state(node)]
+    optimizers = [node for node in nodes if optimizer.holds_state(node)]
     apart = {id(node.value) for node in optimizers} | adapters.keys()
     rest = [node for node in nodes if apart.isdisjoint((id(node.value), id(node.parent)))]
     found = find_copies(rest, changes, options)
@@ -69,10 +69,6 @@ def rewrite(checkpoint: Checkpoint, changes: Changes, options: Options) -> Outco
     if checkpoint.companion and not optimizers:
         outcome.notes += _about_optimizer_file(checkpoint, changes, options)
     return outcome
-
-
-def _holds_optimizer_state(node: Node) -> bool:
-    return is_optimizer(node.value) or paddle_names.is_optimizer_state(node.value)
 
 
 def _carry_optimizer(

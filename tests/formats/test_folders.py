@@ -8,6 +8,7 @@ import pytest
 import torch
 import torch.distributed.checkpoint as dcp
 from safetensors.torch import load_file, save_file
+from torch import nn
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 
 from ckptfix import fix
@@ -108,6 +109,28 @@ def test_an_optimizer_in_a_file_of_its_own_follows_and_other_files_are_copied():
     assert {name: Path("run", name).read_bytes() for name in others} == others
     assert os.path.isdir("run/logs/empty")
     assert PLAN.apply("run", in_place=True).up_to_date
+
+
+def test_a_folder_is_up_to_date_though_its_largest_file_needed_no_fix():
+    os.mkdir("run")
+    torch.save(Old().state_dict(), "run/model.pt")
+    torch.save(nn.Linear(50, 50).state_dict(), "run/other.pt")
+
+    reports = [PLAN.apply("run", in_place=True) for _ in range(2)]
+
+    assert [report.up_to_date for report in reports] == [False, True]
+    assert fix.read_stamp("run") == PLAN.identity()
+
+
+@pytest.mark.parametrize("first", ["large.pt", "small.pt"])
+def test_a_folder_that_is_half_fixed_is_neither_skipped_nor_fixed_twice(first):
+    os.mkdir("run")
+    torch.save({"model": Old().state_dict(), "log": torch.ones(1000)}, "run/large.pt")
+    torch.save(Old().state_dict(), "run/small.pt")
+    PLAN.apply(f"run/{first}", in_place=True)
+
+    with pytest.raises(Refusal, match=f"'{first}' has been fixed already, but not all"):
+        PLAN.apply("run", in_place=True)
 
 
 @pytest.mark.filterwarnings("ignore")
