@@ -36,6 +36,7 @@ from ckptfix.migrations.learning.generalising import generalise
 from ckptfix.migrations.learning.samples import Pair
 from ckptfix.plan import Answers
 
+IDENTITY = ["-c", "user.name=benchmark", "-c", "user.email=benchmark@example.invalid"]
 TIMM = ["0.6.13", "0.9.0", "0.9.1", "0.9.2", "0.9.5", "0.9.6"]
 
 
@@ -97,8 +98,7 @@ def commit_release(top: Path, release: str) -> None:
     name = release.partition("==")[0]
     shutil.rmtree(top / name, ignore_errors=True)
     shutil.copytree(releases.sources(release) / name, top / name)
-    identity = ["-c", "user.name=benchmark", "-c", "user.email=benchmark@example.invalid"]
-    for words in (["init", "-q"], ["add", "-A"], [*identity, "commit", "-qm", release]):
+    for words in (["init", "-q"], ["add", "-A"], [*IDENTITY, "commit", "-qm", release]):
         subprocess.run(["git", *words], cwd=top, check=True)
 
 

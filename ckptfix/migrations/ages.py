@@ -82,7 +82,7 @@ def _overlap(first: Sighting, second: Sighting) -> bool:
 
 
 def _resembles(lineage: Lineage, state: State) -> bool:
-    rewrites = [step.entry.rewrite for step in lineage.steps]
+    rewrites = [step.entry.rewrite for step in lineage.entries]
     return any(likeness(x, state) >= ALIKE for each in rewrites for x in (each.before, each.after))
 
 

@@ -40,7 +40,8 @@ class Lineage:
 
     def layouts(self, age: int) -> list[Layout]:
         ahead = [step.entry.rewrite.before for step in self.steps[age : age + 1]]
-        return ahead + [step.entry.rewrite.after for step in self.steps[:age][-1:]]
+        behind = self.steps[:age] if self.steps else self.entries
+        return ahead + [step.entry.rewrite.after for step in behind[-1:]]
 
     def age_at(self, version: int) -> int:
         return sum(step.migration.number <= version for step in self.steps)
@@ -104,4 +105,4 @@ class History:
         if model is not None and not found:
             known = ", ".join(each.names[-1] for each in self.lineages)
             raise Refusal(model, "no migration is about this model", f"name one of {known}")
-        return [each for each in found if each.steps]
+        return found

@@ -163,7 +163,7 @@ class _Traveller:
         """Why the layout that is most like the state dict does not fit it."""
         layouts = [(age, layout) for age in among for layout in self.lineage.layouts(age)]
         age, layout = max(layouts, key=lambda each: ages.likeness(each[1], self.state))
-        step = self.lineage.steps[min(age, len(self.lineage.steps) - 1)]
+        step = (self.lineage.steps[: age + 1] or self.lineage.entries)[-1]
         try:
             layout.read(self.state)
         except Misfit as misfit:

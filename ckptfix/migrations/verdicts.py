@@ -54,7 +54,7 @@ def _is_unfollowed(question: Question, sample: Sample) -> bool:
     if any(x and (x.doubt or x.shape is None or None in x.shape) for x in tensors):
         return True
     is_same = all(sample.old.shapes.get(key) == sample.new.shapes.get(key) for key in keys)
-    return is_same and sample.failures > 0
+    return is_same and (sample.failures > 0 or calls[0] != calls[1])
 
 
 def is_same_model(sample: Sample) -> bool:

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 from ckptfix.analysis.arguments.values import Values
@@ -50,7 +51,7 @@ def generalise(
     with_rules: bool = True,
 ) -> Generalised:
     """Without rules, it only learns to tell old checkpoints from new ones."""
-    return _Widening(pair, answers, with_rules).run(list(variations.sizes(pair, thresholds)))
+    return _Widening(pair, answers, with_rules).run(variations.sizes(pair, thresholds))
 
 
 class _Widening:
@@ -74,34 +75,31 @@ class _Widening:
         self.seen += found
         return found
 
-    def _turned(self, size: Size, to: int, values: Values | None = None) -> Values:
-        return size.dial.turned(
-            self.pair.form, {**self.pair.old.trial.values, **(values or {})}, to
-        )
-
     def run(self, sizes: list[Size]) -> Generalised:
-        shown = [each for each in sizes if each.usual and self._shows(self._first(each))]
-        hidden = [each for each in sizes if each.usual and each not in shown]
+        shown = [each for each in sizes if each.values and each.effect]
+        hidden = {x: x.turned(x.values[0]) for x in sizes if x.values and not x.effect}
         switches = list(variations.switches(self.pair))
-        quiet = [x for x in switches if self.pair.old_with(x) and not self._shows(x)]
-        telling = list(self._telling([*map(self._first, hidden), *quiet]))
-        shown += [each for each in hidden if self._first(each) in telling]
+        quiet = [each for each in switches if not self._shows(each)]
+        telling = list(self._telling([*hidden.values(), *quiet]))
+        shown += [size for size, changes in hidden.items() if changes in telling]
         varied = self._vary(shown)
-        other_size = self.training[-1].changes if varied else {}
-        # At two sizes, or else the shapes of the keys that a flag adds would seem constant.
-        flags = [x for x in switches if x in telling or x not in quiet]
-        self._accept([self._cases([x, {**other_size, **x}][: 1 + bool(varied)]) for x in flags])
-        edges = (self._turned(size, to) for size in sizes for to in size.edges)
-        self._accept([self._cases([each]) for each in edges])
-        fixed = [each for each in sizes if each in shown and each not in varied]
-        rewrite = self._with_conditions(self._with_undo(), [x for x in sizes if not x.usual])
-        names = dict.fromkeys(name_of(each.dial.paths[0]) for each in fixed)
+        self._switch([each for each in switches if each in telling or each not in quiet])
+        self._accept([self._cases([size.turned(to)]) for size in sizes for to in size.edges])
+        rewrite = self._with_conditions(self._with_undo(), [x for x in sizes if not x.values])
+        fixed = dict.fromkeys(name_of(x.dial.paths[0]) for x in shown if x not in varied)
         changes = any(case.plan.changed for case in self.training)
         tried = len(self.training + self.tests)
-        return Generalised(rewrite, tried, list(names), bool(shown), self.with_rules, changes)
+        return Generalised(rewrite, tried, list(fixed), bool(shown), self.with_rules, changes)
 
-    def _first(self, size: Size) -> Values:
-        return self._turned(size, size.usual[0])
+    def _switch(self, flags: list[Values]) -> None:
+        # At two sizes, or else the shapes of the keys that a flag adds would seem constant.
+        sizes = [{}, *(each.changes for each in self.training[1:][-1:])]
+        accepted = self._accept([self._cases({**x, **flag} for x in sizes) for flag in flags])
+        # Only together do they show in which order their keys come.
+        keys = self.base.plan.old.shapes.keys()
+        adding = [x.changes for x, *_ in accepted if x.plan.old.shapes.keys() > keys]
+        if adding[1:]:
+            self._accept([self._cases([{k: v for each in adding for k, v in each.items()}])])
 
     def _shows(self, changes: Values) -> bool:
         trial = self.pair.old_with(changes)
@@ -112,7 +110,7 @@ class _Widening:
         together = {path: to for each in changes for path, to in each.items()}
         if not (changes and self.with_rules):
             return
-        if len(together) == len(changes) or len(changes) == 1:
+        if all(each.items() <= together.items() for each in changes):
             found = self._cases([together])
             del self.seen[len(self.seen) - len(found) :]
             if found and gives(self.rewrite, found[0].plan, found[0].numbers):
@@ -125,30 +123,28 @@ class _Widening:
 
     def _vary(self, sizes: list[Size]) -> list[Size]:
         """Accept what can be of these sizes, and test the result on all of them at once."""
-        groups = [self._cases(self._turned(x, to) for to in self._values(x)) for x in sizes]
+        groups = [self._cases(self._working(each)) for each in sizes]
         enough = [each * (len(each) >= variations.SIZES_EACH) for each in groups]
         accepted = self._accept(enough)
         varied = [size for size, group in zip(sizes, groups) if group and group in accepted]
         if varied:
-            both, self.tests = self._mixed(varied, 0), self._mixed(varied, -1)
+            both, self.tests = self._mixed(varied, False), self._mixed(varied, True)
             if not (self.tests and self._try(both)):
                 self.training, self.tests, varied = [self.base], [], []
                 self.rewrite = self._learned(self.training)
         return varied
 
-    def _values(self, size: Size) -> list[int]:
+    def _working(self, size: Size) -> Iterator[Values]:
         """A constructor may accept a size with which `forward` then fails."""
-        works = (to for to in size.usual + size.spare if self.pair.at(self._turned(size, to)))
-        return [to for to, _ in zip(works, range(variations.SIZES_EACH))]
+        return islice(filter(self.pair.at, map(size.turned, size.values)), variations.SIZES_EACH)
 
-    def _mixed(self, sizes: list[Size], which: int) -> list[Case]:
+    def _mixed(self, sizes: list[Size], is_last: bool) -> list[Case]:
         """A case with as many of the sizes changed as go together."""
         for is_valid in (self.pair.old_with, self.pair.at):
             changes: Values = {}
             for size in sizes:
-                values = (size.usual + size.spare)[:: which or 1]
-                tries = ({**changes, **self._turned(size, to, changes)} for to in values)
-                changes = next(filter(is_valid, tries), changes)
+                values = size.values[::-1] if is_last else size.values
+                changes = next(filter(is_valid, (size.turned(x, changes) for x in values)), changes)
             if changes and (found := self._cases([changes])):
                 return found
         return []
@@ -183,12 +179,13 @@ class _Widening:
 
     def _with_conditions(self, rewrite: Rewrite, untried: list[Size]) -> Rewrite:
         """Make a condition of each argument with which the rules would apply, and be wrong."""
-        paths = []
+        paths, general = [], {path for case in self.tests for path in case.changes}
         if any(steps.holes(make.step)[1] for make in rewrite.rules.makes):
             paths += [each.dial.paths[0] for each in untried if len(each.dial.paths) == 1]
         for case in sorted(self.seen, key=lambda each: len(each.changes)) * self.with_rules:
             if case.changes.keys().isdisjoint(paths) and _misleads(rewrite, case):
-                paths += case.changes
+                # A width that was only made larger for the sake of another number is not to blame.
+                paths += [x for x in case.changes if x not in general] or case.changes
         arguments = self.base.sample.arguments
         names = (name for name in map(name_of, paths) if name in arguments)
         return replace(rewrite, only_if={name: arguments[name] for name in names})

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
-from itertools import chain, count, product
+from itertools import chain, count, pairwise, product
 from typing import NamedTuple
 
+from ckptfix.dataflow.graph import in_order
 from ckptfix.migrations.learning.fitting import Unlearnable
 from ckptfix.migrations.rules import patterns
 from ckptfix.migrations.rules.layout import Counts, count_lists
@@ -122,9 +123,10 @@ class Grouping:
                 yield (hole, *holes), inner
 
     def _in_order(self, found: dict[str, list[Item]]) -> list[str]:
-        """Merge the samples' orders: a pattern that the others lack follows its predecessor."""
+        """One order that agrees with each sample's, within any one member of a list."""
         pattern_of = {(i.sample, i.key): pattern for pattern, each in found.items() for i in each}
         order: list[str] = []
+        earlier: dict[str, dict[str, None]] = defaultdict(dict)
         for number, keys in enumerate(self.samples):
             known, previous = set(order), None
             for pattern in (pattern_of[number, key] for key in keys):
@@ -132,7 +134,11 @@ class Grouping:
                     order.insert(order.index(previous) + 1 if previous else 0, pattern)
                     known.add(pattern)
                 previous = pattern
-        return order
+            for first, second in pairwise(keys):
+                places = (zip(*patterns.locate(x, self.lists)[1:]) for x in (first, second))
+                if all(a == b or a[0] != b[0] for a, b in zip(*places)):
+                    earlier[pattern_of[number, second]][pattern_of[number, first]] = None
+        return in_order(order, earlier.__getitem__)
 
 
 def _part(form: tuple[int, int, int], index: int, length: int) -> str:

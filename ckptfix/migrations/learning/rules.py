@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter as Tally
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from ckptfix.errors import Refusal
@@ -158,7 +158,7 @@ class _Writer:
             lambda p: _origin(self.uses[new.items[p][0].sample].plan, new.items[p][0].key),
         )
         fresh, counters = (tuple(origins.get(each, ())) for each in ("fresh", "counter"))
-        short = tuple(_shortened(moves, {}, 0))
+        short = tuple(_shortened(moves, {}, 0, self.old.items))
         return Rules(short, tuple(makes), tuple(merges), dropped, fresh, counters)
 
     def _make(self, make: Make, items: list[Item], targets: Sequence[str]) -> Make:
@@ -173,7 +173,7 @@ class _Writer:
             sizes.append(
                 {**self.arguments[item.sample], **reading.shared_sizes, **own[-1], **values}
             )
-        shown = [*own[0], *self.old.readings[items[0].sample].shared_sizes, *indices[0]]
+        shown = [*indices[0], *own[0], *self.old.readings[items[0].sample].shared_sizes]
         names = [n for n in dict.fromkeys([*shown, *sizes[0]]) if all(n in each for each in sizes)]
         # Such as the width of one head. Without a width that varies, it is `1/heads`.
         ratios = [
@@ -199,7 +199,9 @@ class _Writer:
         return forms.canonical(rule.recipe) == forms.canonical(wanted)
 
 
-def _shortened(moves: Sequence[Move], above: dict[str, Move], depth: int) -> Iterator[Move]:
+def _shortened(
+    moves: Sequence[Move], above: dict[str, Move], depth: int, every: Collection[str]
+) -> Iterator[Move]:
     """The same moves as a few moves of whole modules, and the exceptions to those."""
 
     def is_served(move: Move, by: dict[str, Move]) -> bool:
@@ -212,13 +214,16 @@ def _shortened(moves: Sequence[Move], above: dict[str, Move], depth: int) -> Ite
             continue
         offers = Tally(filter(None, (_as_move_of(start, depth, move) for move in waiting)))
         known = above
-        for offer, _ in offers.most_common(1):
+        # Beside `a.{i}.x`, a move of `a.{i=1:}` would read as if it took `x` along.
+        plain = patterns.without_slices(f"{start}.")
+        others = (x for x in every if patterns.without_slices(x).startswith(plain))
+        for offer, _ in offers.most_common(all(x.startswith(f"{start}.") for x in others)):
             with_it = {**above, start: offer}
             left = sum(not is_served(move, with_it) for move in inside)
             if (left < len(waiting) and 2 * left < len(inside)) or inside[0].old == start:
                 known = with_it
                 yield offer
-        yield from _shortened([m for m in inside if m.old != start], known, depth + 1)
+        yield from _shortened([m for m in inside if m.old != start], known, depth + 1, every)
 
 
 def _as_move_of(start: str, depth: int, move: Move) -> Move | None:

@@ -3,58 +3,91 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 from ckptfix.analysis.arguments import options
-from ckptfix.analysis.arguments.dials import Dial, Length, dials
+from ckptfix.analysis.arguments.dials import Dial, Length, Number, dials
+from ckptfix.analysis.arguments.trials import Trial
 from ckptfix.analysis.arguments.values import Values, is_integer, is_plain
 from ckptfix.migrations.learning.samples import Pair
 
 SIZES_EACH = 2  # Besides the base. Two points fit any line, and the third tests it.
 MOST_WORDS = 4
+ROOM = 12  # A width times this can be shared among two, three or four times as many heads.
 
 
-class Size(NamedTuple):
+@dataclass(eq=False)
+class Size:
     """A whole number among the arguments, with other values at which the model can be built."""
 
+    pair: Pair
     dial: Dial
-    usual: list[int]
-    spare: list[int]  # Kept for the sizes that test the rules.
-    edges: list[int]  # Where rules may stop holding: the smallest, and those that code compares.
+    values: list[int] = field(default_factory=list)
+    # Where rules may stop holding: the smallest counts, and the numbers that the code compares.
+    edges: list[int] = field(default_factory=list)
+    effect: str = ""  # On "keys", on "shapes", or on neither.
+    divides: list[Size] = field(default_factory=list)  # Widths that must grow with it.
+
+    def read(self, changes: Values | None = None) -> Any:
+        return self.dial.read(self.pair.form, {**self.pair.old.trial.values, **(changes or {})})
+
+    def turned(self, to: int, changes: Values | None = None) -> Values:
+        changes = changes or {}
+        for width in self.divides:
+            changes = width.turned(ROOM * width.read(changes), changes)
+        values = {**self.pair.old.trial.values, **changes}
+        return {**changes, **self.dial.turned(self.pair.form, values, to)}
+
+    def trials(self, candidates: Iterable[int]) -> Iterator[tuple[int, Trial]]:
+        for to in dict.fromkeys(candidates):
+            if 0 < to != self.read() and (trial := _sound(self.pair, self.turned(to))):
+                yield to, trial
 
 
-def sizes(pair: Pair, thresholds: Collection[tuple[str, int]]) -> Iterator[Size]:
+def _sound(pair: Pair, changes: Values) -> Trial | None:
+    """The old model, unless the changes leave tensors of no size or of an unknown one."""
+
+    def flaws(trial: Trial) -> int:
+        return len({shape for shape in trial.shapes.values() if shape is None or not all(shape)})
+
+    trial = pair.old_with(changes)
+    return trial if trial and (flaws(pair.old.trial) or not flaws(trial)) else None
+
+
+def sizes(pair: Pair, thresholds: Collection[tuple[str, int]]) -> list[Size]:
     """Those of single numbers come first, and then the lengths of lists."""
-    form, values = pair.form, pair.old.trial.values
-    every = dials(form, values, [each.path for each in form.leaves(values) if not each.inherited])
-    for dial in sorted(every, key=lambda each: isinstance(each, Length)):
-        if is_integer(was := dial.read(form, values)) and was > 0:
-
-            def valid(
-                candidates: Iterable[int], dial: Dial = dial, was: int = was
-            ) -> Iterator[int]:
-                for to in dict.fromkeys(candidates):
-                    trial = 0 < to != was and pair.old_with(dial.turned(form, values, to))
-                    if trial and 0 not in trial.measures.values():
-                        yield to
-
-            probe = pair.old_with(dial.turned(form, values, was + 1)) if was < 256 else None
-            is_count = probe and len(probe.shapes) != len(pair.old.trial.shapes)
-            steps = [was + 1, was + 3, was + 2, was + 4] if is_count else []
-            scaled = [2 * was, 3 * was, was // 2, 4 * was, 5 * was, was // 3, was + 1, was + 2, 1]
-            found = list(islice(valid(steps + scaled), SIZES_EACH + 2))
-            limits = [number for word, number in sorted(thresholds) if word == dial.paths[0][-1]]
-            beyond = [n for at in limits for n in (at - 1, at, at + 1, was * (at // was + 1))]
-            edges = [x for x in valid([2, 1] * bool(is_count) + beyond) if x not in found]
-            yield Size(dial, found[:SIZES_EACH], found[SIZES_EACH:], edges)
+    form, base = pair.form, pair.old.trial
+    paths = [each.path for each in form.leaves(base.values) if not each.inherited]
+    every = sorted(dials(form, base.values, paths), key=lambda each: isinstance(each, Length))
+    found = [Size(pair, dial) for dial in every]
+    found = [each for each in found if is_integer(each.read()) and each.read() > 0]
+    for size in found:
+        was = size.read()
+        for _, probe in islice(size.trials([2 * was, was // 2, was + 1]), 1):
+            is_count = probe.shapes.keys() != base.shapes.keys()
+            size.effect = "keys" if is_count else "shapes" * (probe.shapes != base.shapes)
+    widths = [x for x in found if x.effect == "shapes" and isinstance(x.dial, Number)]
+    for size in found:
+        was, is_count = size.read(), size.effect == "keys"
+        size.divides = [x for x in widths if not size.effect and x.read() % was == 0 and was > 1]
+        near = [was + 1, was + 3, was + 2, was + 4]
+        far = [2 * was, 3 * was, 4 * was, 6 * was, was // 2, was // 3]
+        candidates = near + far if is_count else far + near
+        size.values = [to for to, _ in islice(size.trials(candidates), SIZES_EACH + 2)]
+        limits = [number for word, number in sorted(thresholds) if word == size.dial.paths[0][-1]]
+        beyond = [n for at in limits for n in (at - 1, at, at + 1, was * (at // was + 1))]
+        edges = [2, 1, *beyond] if is_count else [each for each in beyond if each % was == 0]
+        size.edges = [to for to, _ in size.trials(edges) if to not in size.values[:SIZES_EACH]]
+    return found
 
 
 def switches(pair: Pair, among: Collection[str] | None = None) -> Iterator[Values]:
     """Flags flipped, rates turned on and off, and the strings that the script suggests."""
-    form, values = pair.form, pair.old.trial.values
-    for argument in form.leaves(values):
-        value = form.value(values, argument.path)
+    form, base = pair.form, pair.old.trial
+    for argument in form.leaves(base.values):
+        value = form.value(base.values, argument.path)
         is_wanted = among is None or argument.name in among
         if argument.inherited or not (is_wanted and is_plain(value)):
             continue
@@ -63,6 +96,14 @@ def switches(pair: Pair, among: Collection[str] | None = None) -> Iterator[Value
             others = options.words(form, argument, value)[:MOST_WORDS]
         elif isinstance(value, float):
             others = [*others, options.nudged(value)]
-        elif is_integer(value):
-            others = [each for each in others if each != 1]
-        yield from ({argument.path: each} for each in {repr(x): x for x in others}.values())
+        is_size = is_integer(value) and value > 0
+        for other in {repr(each): each for each in others}.values():
+            trial = None if is_size and other else _sound(pair, {argument.path: other})
+            if trial and (not is_size or _makes_optional(pair, trial, {argument.path: 2 * value})):
+                yield {argument.path: other}
+
+
+def _makes_optional(pair: Pair, without: Trial, doubled: Values) -> bool:
+    """Whether a size of zero leaves a part out, as with no classes. No layers is no real model."""
+    keys, larger = pair.old.trial.shapes.keys(), pair.old_with(doubled)
+    return without.shapes.keys() != keys and not (larger and larger.shapes.keys() != keys)

@@ -52,7 +52,7 @@ def _from_ini(text: str) -> Any:
         parser.read_string(text)
     except configparser.Error as error:
         raise ValueError(error.message) from None
-    section = parser["ckptfix"] if "ckptfix" in parser else {}
+    section = dict(parser.items("ckptfix") if parser.has_section("ckptfix") else ())
     return {k: v if k == "migrations" else v.strip().splitlines() for k, v in section.items()}
 
 

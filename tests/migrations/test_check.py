@@ -1,0 +1,270 @@
+"""What `check` stops, what it lets through, and how it asks git."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import ckptfix
+
+QUIET = (0, "", "")
+ENVIRONMENT = {"PYTHONPATH": str(Path(ckptfix.__file__).parent.parent)}
+
+LAYERS = """
+def projection(width):
+    return nn.Linear(width, width)
+
+class Mlp(nn.Module):
+    def __init__(self, width, gated=False):
+        super().__init__()
+        self.fc = projection(width)
+        if gated:
+            self.gate = nn.Linear(width, width)
+        self.gated = gated
+
+    def forward(self, x):
+        return self.fc(x) * self.gate(x).sigmoid() if self.gated else self.fc(x)
+"""
+USER = """
+from .parts import Mlp
+
+class Tower(nn.Module):
+    def __init__(self, width=4):
+        super().__init__()
+        self.mlp = Mlp(width)
+
+    def forward(self, x):
+        return self.mlp(x)
+"""
+
+
+@pytest.fixture
+def package(repository):
+    repository.write("nets/__init__.py", "")
+    repository.write("nets/parts/__init__.py", "from .layers import *\n")
+    repository.write("nets/parts/layers.py", LAYERS)
+    repository.write("nets/tower.py", USER)
+    repository.commit()
+    return repository
+
+
+def broken(repository, *words):
+    done = repository.run("check", "--format", "json", *words)
+    found = [each["model"] for each in json.loads(done.out)["breaks"]]
+    assert done.code == bool(found)
+    return found
+
+
+def test_a_break_is_shown_at_its_line_with_the_next_command(project, refactors):
+    project.edit(*refactors["rename"])
+
+    done = project.run("check", "--format", "line")
+
+    first, last = done.out.splitlines()
+    assert done.code == 1
+    assert first.startswith("model.py:27:") and "error: Net: rename head -> classifier" in first
+    assert "run `ckptfix record`" in last
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        ("torch.relu", "torch.tanh"),
+        ("h = self.norm(x)", "# Normalise first.\n        h = self.norm(\n            x)"),
+        ("class Net", "class Other(nn.Linear):\n    pass\n\n\nclass Net"),
+        ("class Net", "class Network"),
+        ("Block", "Layer"),
+        ("return self.head(x)", "return self.head(nn.functional.dropout(x, 0.1))"),
+        ("def __init__(self, width, heads)", "def __init__(self, width, heads, scale=1.0)"),
+        (
+            *("(self, width, heads)", "(self, width, heads, fused)"),
+            *("3 * width", "fused", "Block(width, heads)", "Block(width, heads, 3 * width)"),
+        ),
+    ],
+)
+def test_ordinary_work_passes_in_silence(project, edit):
+    project.edit(*edit)
+
+    assert project.run("check") == QUIET
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        ("nn.Linear(4, width)", "__import__('elsewhere').Stem(width)"),
+        ("self.head = nn.Linear(width, 3)", "self.head = nn.Linear(width, 3"),
+        ("self.heads = heads", "raise NotImplementedError"),
+    ],
+)
+def test_code_that_cannot_be_followed_is_one_note(project, edit):
+    project.edit(*edit)
+
+    done = project.run("check")
+
+    assert done.code == 0 and done.out.startswith("note: ") and done.out.count("\n") == 1
+
+
+def test_when_no_model_is_touched_nothing_heavy_is_imported(project):
+    project.write("train.py", "from model import Net\nclass Log:\n    rate = 1\n")
+    project.commit()
+    project.edit("rate = 1", "rate = 2", name="train.py")
+    project.edit("class Net(nn.Module):", 'class Net(nn.Module):\n    """A docstring."""')
+    code = "import sys, ckptfix.cli as c; assert not c.main(['check']); print(*sys.modules)"
+
+    loaded = subprocess.check_output([sys.executable, "-c", code], env=os.environ | ENVIRONMENT)
+
+    assert not {b"libcst", b"rich", b"numpy", b"ckptfix.analysis.program"} & set(loaded.split())
+
+
+def test_a_change_is_followed_through_imports_to_the_whole_model(package):
+    wrapped = "nn.Sequential(nn.Linear(width, width))\n\nclass"
+    package.edit("nn.Linear(width, width)\n\nclass", wrapped, name="nets/parts/layers.py")
+
+    assert broken(package) == ["nets/tower.py::Tower"]
+    assert broken(package, "nets/tower.py") == []
+
+
+def test_a_break_behind_a_flag_is_found(package):
+    package.edit(
+        "self.gate ", "self.valve ", "self.gate(", "self.valve(", name="nets/parts/layers.py"
+    )
+
+    assert broken(package) == ["nets/parts/layers.py::Mlp"]
+    package.record()
+    assert broken(package) == []
+
+
+def test_a_factory_s_arguments_count(project):
+    project.edit("return self.head(x)\n", "return self.head(x)\n\ndef big():\n    return Net(16)\n")
+    project.commit()
+    project.edit("Net(16)", "Net(16, depth=3)")
+
+    assert broken(project) == ["model.py::big"]
+
+
+def test_moved_and_deleted_files(package):
+    package.git("mv", "nets/tower.py", "nets/spire.py")
+    assert broken(package) == []
+    package.edit("self.mlp", "self.body", name="nets/spire.py")
+    assert broken(package) == ["nets/spire.py::Tower"]
+    package.git("reset", "-q")  # Now one file is deleted, and another is not tracked.
+    assert broken(package) == ["nets/spire.py::Tower"]
+    Path("nets/spire.py").unlink()
+    assert broken(package) == []
+
+
+def test_the_first_commit_passes(repository):
+    repository.write("model.py", LAYERS)
+    repository.git("add", "-A")
+
+    assert repository.run("check", "--staged") == QUIET
+
+
+def test_a_branch_is_compared_with_where_it_left_the_other(project, refactors, monkeypatch):
+    project.git("checkout", "-qb", "feature")
+    project.edit(*refactors["rename"])
+    project.commit()
+    project.git("checkout", "-q", "main")
+    assert broken(project, "--from-ref", "main", "--to-ref", "feature") == ["model.py::Net"]
+    assert broken(project, "--against", "feature") == []
+    monkeypatch.setenv("PRE_COMMIT_FROM_REF", "main")
+    monkeypatch.setenv("PRE_COMMIT_TO_REF", "feature")
+    assert broken(project) == ["model.py::Net"]
+    assert project.run("check", "--against", "nowhere").code == 2
+
+
+def test_a_migration_must_match_the_code(project, refactors):
+    project.edit(*refactors["rename"])
+    project.record()
+    project.edit("torch.relu", "torch.tanh")
+    assert project.run("check") == QUIET
+
+    project.edit(*refactors["swap"])
+    assert "does not match the code any more" in project.run("check").out
+    project.record("--name", "Both at once")
+    assert project.migrations == ["0001_both_at_once"] and project.run("check") == QUIET
+
+    project.git("checkout", "model.py")
+    assert project.run("check").code == 1
+    assert "nothing to record" in project.record().out and project.migrations == []
+
+
+def test_a_break_can_be_recorded_after_its_commit(project, refactors):
+    project.edit(*refactors["rename"])
+    project.commit()
+
+    project.record("--against", "HEAD~")
+
+    assert project.run("check") == project.run("check", "--against", "HEAD~") == QUIET
+    assert "recorded" in project.record().out
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "expected"),
+    [
+        ("pyproject.toml", "[tool.ckptfix]\nexclude = ['model.py']\n", []),
+        ("setup.cfg", "[ckptfix]\nexclude =\n    other\n    mod*\n", []),
+        ("pyproject.toml", "[tool.ckptfix]\nmodels = ['model.py::Block(6, 3)']\n", ["Block(6, 3)"]),
+    ],
+)
+def test_settings(project, refactors, name, text, expected):
+    project.write(name, text)
+    project.edit(*refactors["split"])
+
+    assert broken(project) == [f"model.py::{each}" for each in expected]
+
+
+@pytest.mark.parametrize("text", ["exlude = []", "exclude = 'a'", "migrations = '../x'", "a = ["])
+def test_bad_settings_are_named(project, text):
+    project.write("pyproject.toml", f"[tool.ckptfix]\n{text}\n")
+
+    done = project.run("check")
+
+    assert done.code == 2 and done.err.startswith("error: pyproject.toml: ")
+
+
+def test_paths_and_keys_are_escaped_for_github(repository):
+    name, key = "a,b:c%d\n::error::x.py", "100%\\n::error::"
+    script = """
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.parts = nn.ModuleDict({"plain": nn.Linear(2, 2)})
+
+        def forward(self, x):
+            return self.parts["plain"](x)
+    """
+    repository.write(name, script)
+    repository.commit()
+    repository.edit("plain", key, name=name)
+
+    lines = repository.run("check", "--format", "github").out.splitlines()
+
+    assert len(lines) == 2
+    assert all(x.startswith("::error file=a%2Cb%3Ac%25d%0A%3A%3Aerror%3A%3Ax.py,") for x in lines)
+    assert "100%25%0A::error::" in lines[0]
+
+
+def test_the_hook_that_init_adds_guards_real_commits(project, refactors, tmp_path, monkeypatch):
+    monkeypatch.setenv("PRE_COMMIT_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    project.run("init")
+    project.commit()
+    subprocess.run([sys.executable, "-m", "pre_commit", "install"], check=True, capture_output=True)
+
+    def commit(*flags):
+        done = project.git("commit", "-m", "change", *flags, check=False)
+        return done.returncode, done.stderr
+
+    project.edit(*refactors["rename"])
+    code, said = commit("-a")
+    assert code == 1 and "head -> classifier" in said and "ckptfix record" in said
+    project.record()
+    code, said = commit("-a")
+    assert code == 1 and "git add weight_migrations/0001_rename_head.json" in said
+    project.git("add", "-A")
+    project.edit(*refactors["split"])  # It is not staged, and so no part of the commit.
+    assert commit()[0] == 0
