@@ -125,7 +125,7 @@ def gather(
     if config is not None:
         given = config if isinstance(config, Mapping) else read_config(fspath(config))
         evidence = replace(evidence, configs=[given, *evidence.configs])
-    return ast_extract.Context(replace(evidence, partial=partial), tuple(paths))
+    return ast_extract.Context(replace(evidence, partial=partial or evidence.partial), tuple(paths))
 
 
 def compare(old: PathName, new: PathName, context: ast_extract.Context) -> list[Comparison]:

@@ -62,18 +62,18 @@ class Program:
         make = make or (lambda: self._evaluate(name))
         try:
             model = self._build(name, make)
-            if not (model.gaps and self._fill_registries()):
+            if not self._fill_registries(libraries_too=bool(model.gaps)):
                 return model
         except CannotBuild:
-            if not self._fill_registries():
+            if not self._fill_registries(libraries_too=True):
                 raise
         return self._build(name, make)
 
-    def _fill_registries(self) -> bool:
-        """A lookup may have failed because the calls and decorators that fill it have not run."""
+    def _fill_registries(self, libraries_too: bool) -> bool:
+        """A lookup may have gone astray because what fills its registry has not run."""
         with run.anew():
             modules = list(self.module.importer.modules.values())
-            return sum(each.register_all() for each in modules) > 0
+            return sum(each.register_all(libraries_too) for each in modules) > 0
 
     def _build(self, name: str, make: Callable[[], Any]) -> Model:
         remedy = f"check its arguments, as in '{self.spec.file}::{name.partition('(')[0]}(...)'"

@@ -38,6 +38,11 @@ class Source:
     def plain(self) -> bool:
         return self.picked is None and not self.members
 
+    @property
+    def has_channels(self) -> bool:
+        inner = self.picked is not None and self.picked[0].has_channels
+        return not self.tag and (self.learned or self.fixed or bool(self.members) or inner)
+
 
 @dataclass(eq=False, slots=True)
 class Digit:
@@ -73,6 +78,11 @@ class Axis:
     @property
     def tag(self) -> str:
         return self.digits[0].source.tag if len(self.digits) == 1 else ""
+
+    @property
+    def has_channels(self) -> bool:
+        """Whether it may run over the features of an input or a layer, and not only positions."""
+        return any(digit.source.has_channels for digit in self.digits)
 
     def like(self, other: Axis) -> bool:
         """Whether both count in the same way, each through its own sources."""
@@ -244,6 +254,11 @@ def cut_from(axis: Axis) -> Source | None:
     return source and (source.picked[0].whole if source.picked else source.mixes)
 
 
+def _obscurity(axis: Axis) -> tuple[bool, int, bool]:
+    """Of two axes of unknown size, the one that says more: heads folded into the batch, say."""
+    return not any(each.source.learned for each in axis.digits), len(axis.digits), not axis.tag
+
+
 def join(a: Axis, b: Axis, joins: list[Join]) -> Axis:
     """Return the axis of a result in which the elements of `a` meet those of `b` one to one."""
     if not b.digits or a.equals(b) or (a.digits and b.tag == COPY):
@@ -251,16 +266,17 @@ def join(a: Axis, b: Axis, joins: list[Join]) -> Axis:
     if not a.digits or a.tag == COPY:
         return b
     if not (isinstance(a.size, int) or isinstance(b.size, int)):
-        return b if len(b.digits) < len(a.digits) or (b.tag and not a.tag) else a
+        return min(a, b, key=_obscurity)
     first, second = a.whole, b.whole
     if (second and second.plain) or (not first and not second and a.like(b)):
         result = a
     elif first and first.plain:
         result = b
     else:  # Neither order leads, so a change on either side must show in the result.
-        parent = cut_from(a)
+        parents = {each for each in map(cut_from, (a, b)) if each and each.learned}
         size = a.size if isinstance(a.size, int) else b.size
-        result = new_axis(size, mixes=parent if parent is cut_from(b) else None)
+        mixes = parents.pop() if len(parents) == 1 else None
+        result = new_axis(size, mixes=mixes, learned=a.has_channels or b.has_channels)
         joins += [(result, a), (result, b)]
         return result
     joins.append((a, b))

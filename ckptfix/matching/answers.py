@@ -12,6 +12,8 @@ from ckptfix.matching.pairing import unique_pairs
 from ckptfix.matching.stock import Stock
 from ckptfix.plan import Answers
 
+ROOT = "."  # `--map .=.` vouches for code that is handed the whole model and cannot be followed.
+
 
 @dataclass(frozen=True, slots=True)
 class Given:
@@ -68,7 +70,8 @@ def resolve(answers: Answers, old: Holdings, new: Holdings) -> Given:
     fresh = _matched("--fresh", answers.fresh, new, "new")
     sources: dict[Stock, Stock] = {}
     # A longer name is the more particular answer.
-    for old_name, new_name in sorted(answers.map, key=lambda pair: pair[1].count(".")):
+    named = [pair for pair in answers.map if pair != (ROOT, ROOT)]
+    for old_name, new_name in sorted(named, key=lambda pair: pair[1].count(".")):
         for source, target in _mapped(old_name, new_name, old, new):
             if not (dropped.issuperset(source.keys) or fresh.issuperset(target.keys)):
                 sources[target] = source

@@ -48,6 +48,7 @@ class Spaces:
     def __init__(self, graph: Graph) -> None:
         self.graph, self._groups = graph, Groups[Source]()
         orders: list[tuple[Source, Axis]] = []
+        self.tables: set[Axis] = set()  # Of fixed values that are mixed in, such as angles.
         sources: set[Source] = set()
         for pair in graph.aliases:
             self._groups.join(*pair)
@@ -59,6 +60,8 @@ class Spaces:
                 self._groups.join(first, second)
             elif leader := first or second:
                 orders.append((leader, b if first else a))
+                if pointwise and not _is_learned(orders[-1][1]):
+                    self.tables.add(orders[-1][1])
             elif pointwise and a.like(b):
                 for x, y in zip(a.digits, b.digits, strict=True):
                     if self._plain(x.source) and self._plain(y.source):
@@ -105,7 +108,7 @@ class Spaces:
     def _is_channel(self, source: Source) -> bool:
         space = self.find(source)
         known = source.learned or space in self.learned or space in self.follows
-        return not self._plain(source) or (known and not source.tag)
+        return known and not source.tag if self._plain(source) else source.has_channels
 
     def spell(
         self, axis: Axis, size: int, route: tuple[tuple[Source, int], ...] = ()
@@ -122,9 +125,11 @@ class Spaces:
                 strides[digit] = word, totals[word]
                 totals[word] *= digits[digit]
         tables: dict[Source | str, list[Element]] = {}
-        # Whole sources come first, such as heads; then the widths of heads; then positions.
+        # Whole sources come first; then positions; then parts of sources, as a head's width is.
         in_part = {d: not same(digits[d], resolve(d.source.size)) for d in digits}
-        for digit in sorted(digits, key=lambda d: (isinstance(strides[d][0], str), in_part[d])):
+        for digit in sorted(
+            digits, key=lambda d: 1 if isinstance(strides[d][0], str) else 2 * in_part[d]
+        ):
             source = strides[digit][0]
             if isinstance(source, str):
                 tables[source] = _numbered(Strand(route, source, totals[source]))
@@ -162,6 +167,13 @@ class Spaces:
                 self.spell(axis, length, inner) if axis.digits else _numbered(Strand(inner, "", 1))
             )
         return spelt
+
+
+def _is_learned(axis: Axis) -> bool:
+    sources = [digit.source for digit in axis.digits]
+    inner = [each for source in sources for _, each in source.members]
+    inner += [source.picked[0] for source in sources if source.picked]
+    return any(source.learned for source in sources) or any(map(_is_learned, inner))
 
 
 def _known(size: object) -> int:
@@ -269,7 +281,7 @@ class Channels:
             near = olds[max(0, number - 2) : number + 3] or olds[-3:]
             results = [self._compare(old, new, size) for old in near]
             found = [each for each in results if not isinstance(each, Unclear)]
-            if not found:
+            if not found and new not in self.new.tables and self.old.tables.isdisjoint(near):
                 raise next(each for each in results if isinstance(each, Unclear))
             orders = [order for order, sure in found if sure]
             if orders:

@@ -10,10 +10,12 @@ from glob import escape
 from ckptfix.dataflow.axes import Source
 from ckptfix.dataflow.graph import Depends, Node
 from ckptfix.matching.alignment import Alignment, View
+from ckptfix.matching.answers import ROOT
 from ckptfix.matching.channels import Origins
 from ckptfix.matching.drafting import Draft, locate
 from ckptfix.matching.holdings import Holdings, under
 from ckptfix.matching.judging import Link
+from ckptfix.matching.namesakes import ancestors
 from ckptfix.matching.skeleton import Level
 from ckptfix.matching.stock import Stock
 from ckptfix.model import Gap
@@ -177,7 +179,7 @@ def _concatenations(
 ) -> Iterator[tuple[Node, Source, tuple[Hashable, ...]]]:
     """Concatenations of channels, each with what tells its operands apart."""
     for node in view.graph.recorded:
-        source = node.axes[node.arguments[0]].whole if node.op == "cat" and node.where else None
+        source = node.axes[node.arguments[0]].whole if node.op == "cat" else None
         if source and source.members and node.depends is Depends.INPUTS:
             if not any(a.tag or each.depends is Depends.WEIGHTS for each, a in source.members):
                 keys = tuple(origins(each)[Level.KINDS] for each in node.inputs)
@@ -228,21 +230,30 @@ def about_gaps(alignment: Alignment) -> Iterator[Question]:
     old, new, given = alignment.old.held, alignment.new.held, alignment.given
     known = {gap.call for gap in old.model.gaps}
     asked: set[str] = set()
+    origins = {  # Each new module's old one, to name in the answer.
+        module: former
+        for links in (alignment.links.values() if new.model.gaps else ())
+        for former, module in zip(
+            ancestors(links[0].old.stock.path), ancestors(links[0].new.stock.path)
+        )
+    }
 
     def ask(gap: Gap, subject: str, choices: tuple[Answers, ...]) -> Question:
         asked.add(gap.call)
         return Question(f"{subject} cannot be followed: {gap.reason}", locate(gap.where), choices)
 
     for gap in new.model.gaps:
-        if gap.identity is None and gap.call not in known | asked and gap.path not in given.modules:
-            same = (Answers(map=((gap.path, gap.path),)),) if gap.path in old.model.modules else ()
-            yield ask(gap, f"code that may change {gap.path or 'the model'}", same)
+        name = gap.path or ROOT
+        if gap.identity is None and gap.call not in known | asked and name not in given.modules:
+            before = origins.get(gap.path, name) if gap.path else ROOT
+            vouch = (Answers(map=((before, name),)),) if before else ()
+            yield ask(gap, f"code that may change {gap.path or 'the model'}", vouch)
     for links in alignment.links.values():
         source, target = (each.stock for each in (links[0].old, links[0].new))
         doubt = target.info and target.info.doubt
         if doubt and links[0].basis != "answer":
-            before = source.info and source.info.doubt
-            if not before or before.call != doubt.call:
+            earlier = source.info.doubt if source.info else None
+            if not earlier or earlier.call != doubt.call:
                 choices = _maps([(source, target)]), Answers(drop=source.keys, fresh=target.keys)
                 yield ask(doubt, f"whether {target.key} exists", choices)
 

@@ -30,7 +30,7 @@ from ckptfix.recipes import (
 
 _BASES = {
     "use": "same place in the dataflow",
-    "name": "same name in the same module",
+    "name": "named like its neighbours",
     "answer": "--map",
     "layer": "unused; follows its layer",
 }

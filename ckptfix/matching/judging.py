@@ -234,7 +234,7 @@ def pair_parts(
     confirmed = [(link.old, link.new) for link in verdict.links if link.basis != "name"]
     left = new.of_part.keys() - {link.new for link in verdict.links} - names.keys()
     ordered = (part for part in new.of_part if part in left)
-    if left and (more := namesakes.within_moved_modules(old, new, confirmed, ordered)):
+    if left and (more := namesakes.by_precedent(old, new, confirmed, ordered)):
         return _pair_parts(old, new, answered, names | more)
     return verdict, judge
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import TypeVar
 
 from ckptfix.matching.sites import Edge, Site, Sites
-from ckptfix.matching.skeleton import Level
+from ckptfix.matching.skeleton import PLACE, Level
 from ckptfix.matching.stock import Part
 
 T = TypeVar("T")
@@ -36,6 +36,16 @@ def _one_sided(level: Level) -> Callable[[Edge], Hashable]:
     return lambda edge: (edge.label[level], edge.site.colour[level])
 
 
+def _roughly(side: int, placed: bool) -> Callable[[Edge], Hashable]:
+    """A path that agrees in outline, to a site that agrees closely on one of its sides."""
+    return lambda edge: (
+        edge.label[Level.OUTLINE],
+        edge.label[PLACE] * placed,
+        edge.site.kind,
+        edge.site.outlooks[side][Level.KINDS],
+    )
+
+
 _FINE = (Level.EXACT, Level.SCALARS, Level.KINDS)
 # How a pair's neighbours are told apart, from the strongest evidence to the weakest.
 _STAGES: list[Callable[[Edge], Hashable]] = [
@@ -44,6 +54,8 @@ _STAGES: list[Callable[[Edge], Hashable]] = [
     lambda edge: (edge.label[Level.OUTLINE], edge.site.look[Level.KINDS]),
     _two_sided(Level.OUTLINE),
     _one_sided(Level.OUTLINE),
+    *(_roughly(side, placed) for placed in (False, True) for side in (0, 1)),
+    lambda edge: (edge.label[Level.OUTLINE], edge.label[PLACE], edge.site.kind),
     lambda edge: (edge.label[Level.OUTLINE], edge.site.kind, edge.hops),
 ]
 

@@ -10,12 +10,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ckptfix.dataflow.graph import Node
-from ckptfix.matching.skeleton import DIRECT, Flow, Junction, Label, Level, Skeleton, joined
+from ckptfix.matching.skeleton import DIRECT, LEVELS, Flow, Junction, Label, Level, Skeleton, joined
 from ckptfix.matching.stock import Part
 
 REACH = 4  # Junctions that a path between neighbours may pass.
 NEAR = 2  # Neighbours this close must be within reach in the other model too.
 OUTPUT = "output"
+BESIDE: Label = (1, 1, 1, 1, 0)  # Joins weights that one operator uses together.
 
 
 class Edge(NamedTuple):
@@ -53,13 +54,17 @@ class Site:
         return self.junction.node
 
     @cached_property
-    def look(self) -> tuple[int, ...]:
-        """Its colour together with those of its near neighbours."""
+    def outlooks(self) -> list[list[int]]:
+        """Upstream and downstream, at each level: its near neighbours' kinds, and the paths."""
         sides = [[edge for edge in side if edge.hops <= NEAR] for side in (self.before, self.after)]
-        return tuple(
-            hash((own, *(frozenset((e.label[n], e.site.kind) for e in side) for side in sides)))
-            for n, own in enumerate(self.colour)
-        )
+        return [
+            [hash(frozenset((edge.label[n], edge.site.kind) for edge in side)) for n in LEVELS]
+            for side in sides
+        ]
+
+    @cached_property
+    def look(self) -> tuple[int, ...]:
+        return tuple(map(hash, zip(self.colour, *self.outlooks)))
 
 
 def _extent(part: Part, node: Node, position: int) -> Hashable:
@@ -137,9 +142,7 @@ class Sites:
             for site in sites:
                 for edge in edges:
                     self._link(edge, site)
-                site.before += [
-                    Edge(other, (1, 1, 1, 1), 0) for other in sites if other is not site
-                ]
+                site.before += [Edge(other, BESIDE, 0) for other in sites if other is not site]
 
     def upstream(self, flow: Flow, then: Label = DIRECT) -> Iterator[Edge]:
         """The nearest sites that a flow comes from."""

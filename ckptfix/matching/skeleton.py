@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
+from ckptfix.dataflow.axes import Cut
 from ckptfix.dataflow.graph import COMMUTATIVE, LAYOUT, PREDICATES, SELECTION, Node, in_order
 from ckptfix.matching.rewrites import Graph
 from ckptfix.matching.stock import Part
@@ -27,8 +28,10 @@ class Level(IntEnum):
 
 
 LEVELS = (Level.EXACT, Level.SCALARS, Level.KINDS, Level.OUTLINE)
-Label = tuple[int, int, int, int]
-DIRECT: Label = (0, 0, 0, 0)
+# A hash for each level; then one of the places in stacks and concatenations, which breaks ties.
+Label = tuple[int, ...]
+PLACE = len(LEVELS)
+DIRECT: Label = (0, 0, 0, 0, 0)
 LARGEST_BLEND = 8
 
 _UNSEEN_IN_KINDS = LAYOUT | SELECTION | {"pad", "either", "to_int"}
@@ -65,14 +68,9 @@ class Flow(NamedTuple):
 
 def joined(first: Label, second: Label) -> Label:
     """The label of one path after another."""
-    a, b, c, d = first
-    e, f, g, h = second
-    return (
-        hash((a, e)) if a and e else a or e,
-        hash((b, f)) if b and f else b or f,
-        hash((c, g)) if c and g else c or g,
-        hash((d, h)) if d and h else d or h,
-    )
+    if first is DIRECT or second is DIRECT:
+        return second if first is DIRECT else first
+    return tuple([hash(pair) if all(pair) else sum(pair) for pair in zip(first, second)])
 
 
 def _slot(node: Node, position: int) -> Label:
@@ -80,15 +78,23 @@ def _slot(node: Node, position: int) -> Label:
         return DIRECT
     if node.op == "product":
         role = 0 if node.detail.keys is None else 1 + (node.detail.keys == position)
-        return (hash((role, position)), role, role, role)
+        return (hash((role, position)), role, role, role, 0)
     if node.op == "cat":
-        return (position, position, 0, 0)
-    return (position, position, position, position if node.op in _IN_OUTLINE else 0)
+        return (position, position, 0, 0, position + 1)
+    return (position, position, position, position if node.op in _IN_OUTLINE else 0, 0)
 
 
 def _own_label(node: Node) -> Label:
     kind, exact = hash(node.op), hash((node.op, node.arguments))
-    return (exact, kind if node.op == "cat" else exact, kind, kind if node.op in _IN_OUTLINE else 0)
+    return (exact, kind if node.op == "cat" else exact, kind, kind * (node.op in _IN_OUTLINE), 0)
+
+
+def _place(node: Node, live: list[Flow]) -> int:
+    """The first single index that is picked on the way, as an expert's mask is picked."""
+    before = max(each.label[PLACE] for each in live)
+    if node.op == "slice" and isinstance(node.detail, Cut) and len(node.detail.indices) == 1:
+        return before or node.detail.indices[0] + 1
+    return before
 
 
 def _combined(node: Node, flows: list[Flow], level: int) -> int:
@@ -100,7 +106,7 @@ def _combined(node: Node, flows: list[Flow], level: int) -> int:
 
 def _constant(node: Node, flows: list[Flow]) -> Flow:
     exact = hash("weight") if node.op == "weight" else _combined(node, flows, Level.EXACT)
-    return Flow(None, (exact, exact if node.op == "scalar" else 1, 1, 0))
+    return Flow(None, (exact, exact if node.op == "scalar" else 1, 1, 0, 0))
 
 
 def _continued(node: Node, flows: list[Flow], live: list[Flow]) -> Flow:
@@ -118,6 +124,7 @@ def _continued(node: Node, flows: list[Flow], live: list[Flow]) -> Flow:
         if scaling or (alike and op in _UNSEEN_IN_KINDS)
         else _combined(node, flows, Level.KINDS),
         hash((op, outline)) if op == "softmax" else outline,
+        _place(node, live),
     )
     if op in _NOT_ARITHMETIC:
         return min(live, key=lambda each: abs(each.arithmetic))._replace(label=label)
@@ -225,7 +232,7 @@ def _final(entry: Hashable, names: list[str], ends: list[Flow]) -> Iterator[tupl
     kept = [(n, f) for n, f in zip(names, ends, strict=True) if f.anchor and f.anchor not in tapped]
     for number, (name, flow) in enumerate(kept):
         label = hash((entry, (name or number) if len(kept) > 1 else None))
-        yield (label, label, label, 0), flow
+        yield (label, label, label, 0, 0), flow
 
 
 def _before(junction: Junction) -> list[Junction]:

@@ -55,7 +55,7 @@ def test_fields_of_the_input_are_told_apart(record):
     class Difference(ModelLayer):
         def add_ops(self, net):
             blobs = [self.input_record.a(), self.input_record["b"]()]
-            self.output_schema = Scalar(float, net.Sub(blobs))
+            self.output_schema = Scalar(float, net.Div(blobs))
 
     result = run(Difference(UNTYPED, "difference", record), ops.model_input("x", 0, 2))
 
@@ -112,7 +112,7 @@ def test_an_unknown_operator_depends_on_all_its_inputs():
     result = run(Custom(UNTYPED, UNTYPED, 3), ops.model_input("x", 0, 2))
 
     assert [node.op for node in (result.node, *result.node.inputs)] == [
-        "Mystery",
+        "Mystery()",
         "input",
         "weight",
     ]

@@ -17,7 +17,8 @@ def by_halves(t):
     return t * a.cos() + torch.cat([-t[..., 2:], t[..., :2]], -1) * a.sin()
 def by_pairs(t):
     a, even, odd = angles(t), t[..., ::2], t[..., 1::2]
-    return torch.stack([even * a.cos() - odd * a.sin(), odd * a.cos() + even * a.sin()], -1).flatten(-2)
+    turned = [even * a.cos() - odd * a.sin(), odd * a.cos() + even * a.sin()]
+    return torch.stack(turned, -1).flatten(-2)
 """
 
 
@@ -32,7 +33,7 @@ SEPARATE = attention(APART, "q, k, v = map(heads, (s.q(x), s.k(x), s.v(x)))")
 FUSED = {
     "chunked": "q, k, v = map(heads, s.qkv(x).chunk(3, -1))",
     "in another order": "v, q, k = map(heads, s.qkv(x).split(8, -1))",
-    "sliced": "t = s.qkv(x); q, k, v = map(heads, (t[..., :C], t[..., C : 2 * C], t[..., 2 * C :]))",
+    "sliced": "t = s.qkv(x); q, k, v = map(heads, (t[..., :C], t[..., C:-C], t[..., 2 * C :]))",
     "reshaped": "q, k, v = s.qkv(x).reshape(B, N, 3, 2, -1).permute(2, 0, 3, 1, 4)",
     "per head": "q, k, v = heads(s.qkv(x)).chunk(3, -1)",
     "per channel": "q, k, v = heads(s.qkv(x)).unflatten(-1, (-1, 3)).unbind(-1)",
@@ -64,7 +65,8 @@ PAIRS = {
         ),
         attention(
             "qkv=L(8, 16)",
-            "q, k, v = heads(s.qkv(x)).split([4, 2, 2], -1); q = heads(q.transpose(1, 2).flatten(2), 4)",
+            """q, k, v = heads(s.qkv(x)).split([4, 2, 2], -1)
+            q = heads(q.transpose(1, 2).flatten(2), 4)""",
         ),
         TOKENS,
     ),

@@ -101,7 +101,7 @@ def test_equal_keys_stay_with_a_note_when_the_computation_changes(edit, forward)
 
 
 def test_equal_keys_stay_when_norms_move_after_the_residual(edit):
-    layers = "m=nn.LayerNorm(4), n=nn.LayerNorm(4), a=L(), b=L()"
+    layers = "m=nn.LayerNorm(4), n=nn.LayerNorm(4), a=L(), b=nn.Sequential(L(4, 8), L(8, 4))"
     old = model(layers, "x = x + s.a(s.m(x)); x + s.b(s.n(x))")
     edit.stays(old, model(layers, "x = s.m(x + s.a(x)); s.n(x + s.b(x))"))
 
@@ -253,6 +253,13 @@ def test_a_module_from_a_missing_package_moves_as_a_block(edit, tmp_path):
 
     other = model("body=Backbone(8), a=L()", "s.a(s.body(x))", above=above)
     assert "elsewhere" in edit.asks(old, other, checkpoint=tmp_path / "old.pt")[0].message
+
+
+def test_a_new_call_that_is_handed_the_model_can_be_vouched_for(edit):
+    new = CHAIN.replace("super().__init__()", "super().__init__(); from far import watch; watch(s)")
+    (question,) = edit.asks(CHAIN, new)
+
+    assert not edit.plan(CHAIN, new, map=dict(question.choices[0].map)).questions
 
 
 def test_a_new_call_that_may_add_layers_is_never_passed_over(edit):

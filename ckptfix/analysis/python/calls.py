@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import math
+import re
 from collections.abc import Callable
 from functools import reduce
 from types import BuiltinMethodType, MethodType
@@ -91,6 +92,11 @@ def _any_or_all(settling: bool) -> Callable[[Any], Any]:
     return decide
 
 
+def _iter(values: Any) -> Any:
+    """With a sentinel it could go on for ever, so it takes none."""
+    return iter(values)
+
+
 def _prod(values: Any, start: Any = 1) -> Any:
     return reduce(operators.BINARY[cst.Multiply], values, start)
 
@@ -165,6 +171,7 @@ _CALLED_AS: dict[int, Callable[..., Any]] = {
     id(math.floor): _number(math.floor),
     id(bool): lambda *values: truth(values[0]) if values else False,
     id(type): _type,
+    id(iter): _iter,
     id(math.prod): _prod,
 }
 _NEED_FRAME = {id(each) for each in (_locals, _globals, _eval)}
@@ -184,12 +191,23 @@ def call(callee: Any, args: list[Any], kwargs: dict[str, Any], frame: Frame) -> 
             return callee(frame, *args)
         if "**" in kwargs and not isinstance(callee, Unknown):
             raise Undecided(kwargs["**"])
+        if isinstance(callee, BuiltinMethodType):
+            operators.check_growth(callee.__self__, callee.__name__, args)
         return _CALLED_AS.get(id(callee), callee)(*args, **kwargs)
     except Exception as error:
-        return _after_failure(error, callee, args, kwargs)
+        return _after_failure(error, callee, args, kwargs, frame)
 
 
-def _after_failure(error: Exception, callee: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+def _left_as_none(frame: Frame) -> str:
+    """The names in the current call that are None, which may be arguments that it needed."""
+    written = run.place[0].tree.code_for_node(run.place[1]) if run.place else ""
+    names = [word for word in re.findall(r"\w+", written) if frame.names.get(word, True) is None]
+    return f" on {', '.join(names)}" if names else ""
+
+
+def _after_failure(
+    error: Exception, callee: Any, args: list[Any], kwargs: dict[str, Any], frame: Frame
+) -> Any:
     if isinstance(callee, Tensor):  # A method of something that could not be followed.
         return ops.opaque("call", callee, *args, **kwargs)
     owner = callee.__self__ if isinstance(callee, MethodType | BuiltinMethodType) else None
@@ -199,7 +217,8 @@ def _after_failure(error: Exception, callee: Any, args: list[Any], kwargs: dict[
     given = [owner, *args] if isinstance(owner, Tensor | Component) else args
     if isinstance(error, IndexError | ValueError):
         recording.misfit(*(each.node for each in ops.tensors_in(given)))
-    result = recover(error, _name_of(callee), *given, **kwargs)
+    action = _name_of(callee) + (_left_as_none(frame) if "None" in str(error) else "")
+    result = recover(error, action, *given, **kwargs)
     if isinstance(owner, list) and _name_of(callee) in ("extend", "insert"):
         owner.append(result)  # The list is now known not to be known.
     return result

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 from typing import Any
@@ -227,7 +228,9 @@ def _formatted(parts: Sequence[cst.BaseFormattedStringContent], frame: Frame, ra
             value = evaluate(part.expression, frame)
             if part.conversion:
                 value = {"r": repr, "s": str, "a": ascii}[part.conversion](value)
-            texts.append(format(value, _formatted(part.format_spec or (), frame, raw)))
+            spec = _formatted(part.format_spec or (), frame, raw)
+            operators.check_length(max(map(int, re.findall(r"\d+", spec)), default=0))
+            texts.append(format(value, spec))
     return "".join(texts)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -77,7 +77,6 @@ class Missing(Namespace):
         pass
 
 
-@cache
 def _installed() -> list[Path]:
     """Where packages are installed: for the active environment first, then for this Python."""
     prefixes = [Path(os.environ[v]) for v in ("VIRTUAL_ENV", "CONDA_PREFIX") if os.environ.get(v)]
@@ -173,7 +172,9 @@ class Importer:
         found = self._descend(
             self.load(folder / "__init__.py"), dotted.split(".") if dotted else []
         )
-        return Missing(f".{dotted}") if isinstance(found, Missing) else found
+        return (
+            Missing("." * len(node.relative) + str(dotted)) if isinstance(found, Missing) else found
+        )
 
     def _require(self, source: Deferred) -> None:
         """An optional dependency that is not at hand is taken not to be installed."""

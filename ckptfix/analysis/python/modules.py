@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 _STAR = re.compile(r"import\s*\*")
 _MAIN = re.compile(r"if\s+\(?\s*(?:__name__\s*==|\"\"\s*==\s*__name__)")
+_REGISTERS = re.compile(r"^(?:@(?!dataclass|torch\.)|[\w.]*regist[\w.]*\()", re.MULTILINE)
 _WORD = re.compile(r"[^\W\d]\w*")
 _CHANGED = re.compile(r"([^\W\d]\w*)\s*(?:\[.*\]\s*=[^=]|\.[\w.]+\s*(?:=[^=]|\())")
 _TARGETS = re.compile(r"(?:[^=(]|\([^=]*\))*=(?!=)(?:\s*[\w.]+\s*=(?!=))*")
@@ -199,16 +200,18 @@ class Module(Namespace):
     def set(self, name: str, value: Any) -> None:
         self._settled[name] = value
 
-    def register_all(self) -> bool:
-        """Run the statements that only have side effects, such as filling a registry."""
-        if self._registered:
+    def register_all(self, libraries_too: bool) -> bool:
+        """Run the decorators and calls that may fill a registry. Say whether any had not run."""
+        if self._registered or (self._plugin and not libraries_too):
             return False
-        self._registered, ran = True, False
-        for number, statement in enumerate(self.script.statements):
-            if re.match(r"@|[\w.]+\(", statement.code) and number not in self._bound:
-                self._run(number)
-                ran = True
-        return ran
+        self._registered = True
+        if not _REGISTERS.search(self.script.text):
+            return False
+        statements = enumerate(self.script.statements)
+        due = [n for n, each in statements if n not in self._bound and _REGISTERS.match(each.code)]
+        for number in due:
+            self._run(number)
+        return bool(due)
 
     def as_mapping(self) -> Mapping[str, Any]:
         return _Globals(self)

@@ -24,6 +24,15 @@ def check_length(length: int) -> None:
         run.exceed(f"{MOST_ITEMS:,} items in one value")
 
 
+def check_growth(owner: Any, method: str, args: list[Any]) -> None:
+    """The methods of strings and lists that can make them long."""
+    if isinstance(owner, list):
+        check_length(len(owner))
+    elif isinstance(owner, str | bytes):
+        padded = method in ("ljust", "rjust", "center", "zfill") and isinstance(args[0], int)
+        check_length(args[0] if padded else len(owner))
+
+
 def _check_bits(bits: int) -> None:
     if bits > MOST_BITS:
         run.exceed(f"{MOST_BITS:,} bits in one number")

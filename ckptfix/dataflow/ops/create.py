@@ -87,7 +87,7 @@ def opaque(name: str, /, *args: Any, **kwargs: Any) -> Tensor:
     inputs = [each.node for each in tensors_in((args, kwargs))]
     axes = [new_axis() for _ in range(max(1, len(inputs[0].axes) if inputs else 0))]
     arguments = static((args, kwargs))
-    return make(name, inputs, axes, *arguments, guessed=OPAQUE, where=recording.here())
+    return make(f"{name}()", inputs, axes, *arguments, guessed=OPAQUE, where=recording.here())
 
 
 def shaped(name: str, inputs: Sequence[Any], shape: Sequence[Any], *arguments: Any) -> Tensor:

@@ -98,15 +98,11 @@ def roll(x: Any, shifts: Any, axes: Any = None) -> Tensor:
     for shift, axis in zip(*listed, strict=True):
         along = x.node.axes[x.position(axis)] if axis is not None else UNIT
         size = along.size
-        if isinstance(size, int) and isinstance(shift, int) and _has_channels(along):
+        if isinstance(size, int) and isinstance(shift, int) and along.has_channels:
             x = pick(x, axis, [(index - shift) % size for index in range(size)])
         else:
             x = make("roll", (x.node,), x.node.axes, *static((shift, axis)))
     return Tensor(x.node)
-
-
-def _has_channels(axis: Axis) -> bool:
-    return any(not digit.source.tag for digit in axis.digits)
 
 
 def gather(x: Any, axis: int, *indices: Any) -> Tensor:
@@ -315,7 +311,7 @@ def pad(x: Any, widths: Any, *arguments: Any) -> Tensor:
         before, after, old = resolve(widths[2 * n]), resolve(widths[2 * n + 1]), axes[-1 - n]
         if not (same(before, 0) and same(after, 0)):
             source = Source(resolve(old.size + before + after), old.tag)
-            if _has_channels(old) and isinstance(before, int) and isinstance(after, int):
+            if old.has_channels and isinstance(before, int) and isinstance(after, int):
                 if min(before, after) >= 0:
                     edges = [((None, new_axis(w)),) if w else () for w in (before, after)]
                     source.members = (*edges[0], (x.node, old), *edges[1])

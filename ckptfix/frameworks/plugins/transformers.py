@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from ckptfix.frameworks.plugins.stubs import always, nothing, skipped_with_options, unchanged
@@ -11,7 +13,7 @@ _DECORATORS = """auto_docstring add_start_docstrings add_end_docstrings add_code
     add_start_docstrings_to_model_forward replace_return_docstrings deprecate_kwarg
     can_return_tuple use_kernel_forward_from_hub use_kernel_func_from_hub
     use_kernel_func_from_hub_with_fallback dynamic_rope_update use_experts_implementation
-    filter_output_hidden_states accepts_precomputed_kwargs compile_compatible_method_lru_cache
+    accepts_precomputed_kwargs compile_compatible_method_lru_cache
     force_accelerate_hooks requires""".split()
 # Masks and caches hold no weights, and say nothing of any weight's job.
 _SKIPPED = """create_causal_mask create_bidirectional_mask create_sliding_window_causal_mask
@@ -36,11 +38,13 @@ def _wrapping(forward: Any, wrapper: Any) -> Any:
     return wrapper
 
 
-def _recorded_layers(model: Any) -> list[Any]:
+def _recorders(model: Any) -> Iterator[tuple[Any, Any]]:
+    """The layers whose outputs are the hidden states, each with the rule that names it."""
     listed = (model._can_record_outputs or {}).get("hidden_states", [])
-    specs = listed if isinstance(listed, list) else [listed]
-    kinds = [getattr(each, "target_class", each) for each in specs]
-    return [x for x in model.modules() if type(x) in kinds or type(x).__name__ in kinds]
+    for layer in model.modules():
+        for rule in listed if isinstance(listed, list) else [listed]:
+            if getattr(rule, "target_class", rule) in (type(layer), type(layer).__name__):
+                yield layer, rule
 
 
 def _with_config_defaults(forward: Any) -> Any:
@@ -68,11 +72,14 @@ def _capturing(forward: Any = None, **options: Any) -> Any:
     def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
         states: list[Any] = []
 
-        def record(layer: Any, inputs: Any, output: Any) -> None:
-            states.extend([*inputs[: not states], output[0] if type(output) is tuple else output])
+        def record(rule: Any, layer: Any, inputs: Any, output: Any) -> None:
+            if not states and getattr(rule, "capture_initial_hidden_state", True):
+                states.extend(inputs[:1])
+            index = rule.index if hasattr(rule, "target_class") else 0
+            states.append(output[index] if type(output) is tuple else output)
 
-        layers = _recorded_layers(self) if kwargs.get("output_hidden_states") is True else []
-        hooks = [layer.register_forward_hook(record) for layer in layers]
+        layers = _recorders(self) if kwargs.get("output_hidden_states") is True else ()
+        hooks = [layer.register_forward_hook(partial(record, rule)) for layer, rule in layers]
         try:
             outputs = forward(self, *args, **kwargs)
         finally:
@@ -91,6 +98,7 @@ REPLACED: dict[str, Any] = {
     **dict.fromkeys(_EAGER, always("eager")),
     "auto_class_update": lambda cls, **_: cls,
     "select_hidden_states": always(_asking_for_hidden_states),
+    "filter_output_hidden_states": _asking_for_hidden_states,
     "capture_outputs": _capturing,
     "check_model_inputs": _capturing,
     "merge_with_config_defaults": _with_config_defaults,
