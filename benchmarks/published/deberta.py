@@ -48,7 +48,7 @@ def _build(root: str) -> Any:
 
     import numpy
 
-    # The package is older than this Python and numpy, and imports tools that the model does not use.
+    # The package is older than this Python and numpy, and imports tools that no model needs.
     vars(collections)["Sequence"] = collections.abc.Sequence
     vars(numpy)["int"] = int
     sys.modules.update(

@@ -18,7 +18,7 @@ ABSENT = ["wav2vec2.masked_spec_embed"]  # The published file lacks it.
 
 def main(scratch: Path) -> None:
     published, fixed = weights("facebook/wav2vec2-base-960h"), scratch / "model.safetensors"
-    scripts = [releases.sources(each) / FILE for each in (OLD, NEW)]
+    scripts = [f"{releases.sources(each) / FILE}::{NAME}" for each in (OLD, NEW)]
     question = require(*scripts, published, fixed, exit_code=1)
     if "masked_spec_embed" not in question or "--partial" not in question or fixed.exists():
         sys.exit(f"{question}\nFAILED: it should name the absent key and offer --partial")
