@@ -23,6 +23,7 @@ COMMANDS = {
     "diff": "Show what changed for the weights, and save the plan",
     "apply": "Apply a saved plan to checkpoints, without the source code",
     "show": "Show the keys and shapes of a model or a checkpoint",
+    "verify": "Run both models with their checkpoints, and compare the outputs",
     "check": "Fail if the changes since a revision break checkpoints, and no migration covers them",
     "record": "Write the migration for those changes into the repository",
     "upgrade": "Bring checkpoints of any recorded age up to today's code",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 from itertools import chain
 
-from ckptfix.cli import options
+from ckptfix.cli import options, verify
 from ckptfix.cli.output import Output
 
 
@@ -17,6 +17,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_reading(parser)
     options.add_finding(parser)
     options.add_writing(parser)
+    verify.add_running(parser, optional=True)
 
 
 def run(arguments: Namespace, output: Output) -> int:
@@ -28,6 +29,7 @@ def run(arguments: Namespace, output: Output) -> int:
 
     src, dst = arguments.src, arguments.dst
     writing = options.writing(arguments, dst)
+    gate = verify.Gate.wanted(arguments)
     fix.check_paths(src, dst, writing)
     comparisons = api.compare(arguments.old, arguments.new, options.context(arguments, src))
     comparison = api.the_root(comparisons, arguments.old)
@@ -41,12 +43,22 @@ def run(arguments: Namespace, output: Output) -> int:
             findings=view.findings(file, "warning"),
         )
         raise questions.unanswered(src, len(plan.questions))
+    if gate:
+        writing = gate.guarding(plan, writing)
     with progress_bar(dst or src) as progress:
         outcome = Outcome(src, dst or src, fix.apply(plan, src, dst, writing, progress))
-    dry_run = writing.dry_run
+    dry_run, verdict = writing.dry_run, gate.verdict if gate else None
     output.result(
-        text=chain(view.text(), report_view.text(outcome, dry_run)),
-        data=lambda: {"plan": view.data(), "checkpoint": report_view.data(outcome, dry_run)},
-        findings=chain(view.findings(file, "info"), report_view.findings(outcome, dry_run)),
+        text=chain(view.text(), verify.text(verdict), report_view.text(outcome, dry_run)),
+        data=lambda: {
+            "plan": view.data(),
+            "checkpoint": report_view.data(outcome, dry_run),
+            **verify.data(verdict),
+        },
+        findings=chain(
+            view.findings(file, "info"),
+            verify.findings(verdict, dst or src),
+            report_view.findings(outcome, dry_run),
+        ),
     )
     return 0

@@ -64,6 +64,8 @@ def write(
     with staged(dst, replace=options.force or options.in_place) as staging:
         check_room(staging.parent, size - sources.size())  # The rest may share blocks.
         _write_members(staging, members, meter, options.jobs)
+        if options.check:
+            options.check(staging)
         sources.check_unchanged()
     meter.finish()
     return meter.done

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,6 +18,7 @@ class Options:
     drop_optimizer: bool = False  # Leave all optimizer state out.
     jobs: int = 1  # Files of a folder that are written side by side.
     stamp: str | None = None  # Marks the output, in place of the plan's identity.
+    check: Callable[[Path], None] | None = None  # Sees the output first, and raises to stop it.
 
 
 @dataclass(frozen=True, slots=True)
