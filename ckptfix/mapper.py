@@ -54,7 +54,7 @@ def _compare(plan: Plan, other: Plan, state: Mapping[str, Shape] | None) -> Verd
         for each in (plan, other)
     )
     if other.questions:
-        return Verdict.INCOMPLETE
+        return Verdict.INCOMPLETE if theirs.items() <= ours.items() else Verdict.WORSE
     if ours == theirs:
         return Verdict.SAME
     return Verdict.WORSE if _remarks(other) > _remarks(plan) else Verdict.DIFFERENT

@@ -32,6 +32,7 @@ class Source:
     members: tuple[tuple[Any, Axis], ...] = ()  # Of a concatenation: each operand and its axis.
     mixes: Source | None = None  # It combines several slices of that source.
     rejoined: bool = False  # Its slices are mixed and put together again, as in a rotation.
+    folded: bool = False  # Its slices meet each other one to one, as in a rotation or a gate.
     serial: int = field(default_factory=count().__next__)  # Orders the axes of one tensor.
 
     @property
@@ -254,6 +255,23 @@ def cut_from(axis: Axis) -> Source | None:
     return source and (source.picked[0].whole if source.picked else source.mixes)
 
 
+def _run_through(axis: Axis) -> set[Source]:
+    return {digit.source for digit in axis.digits}
+
+
+def _cut_up(axis: Axis) -> set[Source]:
+    """The sources whose slices make up an axis."""
+    found: set[Source] = set()
+    for source in (digit.source for digit in axis.digits):
+        if source.picked:
+            found |= _run_through(source.picked[0])
+        elif source.mixes:
+            found.add(source.mixes)
+        for _, member in source.members[:2]:
+            found |= {parent} if (parent := cut_from(member)) else set()
+    return found
+
+
 def _obscurity(axis: Axis) -> tuple[bool, int, bool]:
     """Of two axes of unknown size, the one that says more: heads folded into the batch, say."""
     return not any(each.source.learned for each in axis.digits), len(axis.digits), not axis.tag
@@ -267,6 +285,10 @@ def join(a: Axis, b: Axis, joins: list[Join]) -> Axis:
         return b
     if not (isinstance(a.size, int) or isinstance(b.size, int)):
         return min(a, b, key=_obscurity)
+    ours, theirs = _cut_up(a), _cut_up(b)
+    if ours or theirs:
+        for source in ours & (theirs | _run_through(b)) | theirs & _run_through(a):
+            source.folded = True
     first, second = a.whole, b.whole
     if (second and second.plain) or (not first and not second and a.like(b)):
         result = a

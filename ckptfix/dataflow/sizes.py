@@ -47,6 +47,9 @@ class Symbol(Unknown):
     def __float__(self) -> float:  # type: ignore[override]
         return float(self.__index__())
 
+    def __neg__(self) -> Any:  # type: ignore[override]
+        return 0 - self
+
     __int__ = __index__  # type: ignore[assignment]
 
     if TYPE_CHECKING:  # They are set below, along with the other operators.
@@ -72,7 +75,10 @@ def resolve(size: Any) -> Size:
             return operator.index(size)
         except (Undecided, TypeError):
             return fresh()
-    if all(atom.value is None for atom in size.powers):
+    for atom in size.powers:
+        if atom.value is not None:
+            break
+    else:
         return size
     factor, powers = size.factor, {}
     for atom, power in size.powers.items():

@@ -14,11 +14,12 @@ from ckptfix.matching.entries import name_alike
 from ckptfix.matching.fusion import Splitter, compact
 from ckptfix.matching.holdings import Holdings
 from ckptfix.matching.judging import Link, Token, pair_parts
+from ckptfix.matching.labels import LEVELS, Level
 from ckptfix.matching.leftovers import follow_layers
 from ckptfix.matching.rewrites import Graph
 from ckptfix.matching.siblings import Merger
 from ckptfix.matching.sites import NEAR, Sites
-from ckptfix.matching.skeleton import LEVELS, Level, Skeleton
+from ckptfix.matching.skeleton import Skeleton
 from ckptfix.matching.stock import Part, Stock
 
 

@@ -75,7 +75,8 @@ class Spaces:
                 known.append(axis)
         self.marks: dict[Source, set[Mark]] = defaultdict(set)
         for mark in (*graph.marks, *(mark for node in graph.recorded for mark in node.marks)):
-            self.marks[self.find(mark.source)].add(mark._replace(source=self.find(mark.source)))
+            if mark.role != "halves" or mark.source.folded:
+                self.marks[self.find(mark.source)].add(mark._replace(source=self.find(mark.source)))
 
     @cached_property
     def summed(self) -> set[Source]:

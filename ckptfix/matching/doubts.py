@@ -15,8 +15,8 @@ from ckptfix.matching.channels import Origins
 from ckptfix.matching.drafting import Draft, locate
 from ckptfix.matching.holdings import Holdings, under
 from ckptfix.matching.judging import Link
+from ckptfix.matching.labels import Level
 from ckptfix.matching.namesakes import ancestors
-from ckptfix.matching.skeleton import Level
 from ckptfix.matching.stock import Stock
 from ckptfix.model import Gap
 from ckptfix.plan import Answers, Note, Question

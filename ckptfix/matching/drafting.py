@@ -10,8 +10,9 @@ from ckptfix.matching.alignment import Alignment
 from ckptfix.matching.arrangement import Piece, assemble, sliced
 from ckptfix.matching.channels import Unclear
 from ckptfix.matching.judging import Link
+from ckptfix.matching.labels import Level
 from ckptfix.matching.sites import Site
-from ckptfix.matching.skeleton import LAYER_OPS, Level
+from ckptfix.matching.skeleton import LAYER_OPS
 from ckptfix.matching.stock import Stock
 from ckptfix.plan import Rule
 from ckptfix.recipes import (
@@ -142,6 +143,9 @@ class Drafter:
                 self.new.shapes[target] = self.old.shapes[key]
                 self._add(target, Take(key), stock, links)
             return
+        if source.key not in self.old.shapes and not source.made_of:
+            if (stock.keys, stock.shape) == (source.keys, source.shape):
+                return  # Its size is unknown on both sides, and nothing about it changed.
         pieces = [self._piece(link) for link in links]
         shape = _known(stock) or self.new.shapes.get(stock.key, pieces[0].old_shape)
         for each, made in self._components(stock, assemble(pieces, shape)):

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from ckptfix.matching import namesakes
 from ckptfix.matching.groups import Groups
+from ckptfix.matching.labels import LEVELS, Level
 from ckptfix.matching.pairing import Pairing
 from ckptfix.matching.sites import NEAR, Edge, Site, Sites
-from ckptfix.matching.skeleton import LEVELS, Level
 from ckptfix.matching.stock import Part
 
 Token = Callable[[Site], Hashable]  # What a new site is taken to be in the old model.
@@ -60,10 +60,7 @@ def _inner(site: Site, edges: Sequence[Edge]) -> bool:
     """Whether the edges only join the tensors of one layer, as a weight's does its bias."""
     layer = site.weight.stock.layer
     return bool(edges) and all(
-        e.site.part
-        and not e.hops
-        and e.label[Level.KINDS] in (0, 1)
-        and e.site.part.stock.layer == layer
+        e.site.part and not e.hops and e.label.kinds in (0, 1) and e.site.part.stock.layer == layer
         for e in edges
     )
 
@@ -74,7 +71,7 @@ def _agreement(olds: Sequence[Edge], news: Sequence[Edge], token: Token) -> Leve
     for ours, theirs in (sides, sides[::-1]):
         labels: dict[Hashable, set[tuple[int, int]]] = defaultdict(set)
         for name, edge in theirs:
-            labels[name].update(enumerate(edge.label))
+            labels[name].update(zip(LEVELS, edge.label))
         for name, edge in ours:
             if edge.hops <= NEAR:
                 if name not in labels:

@@ -6,8 +6,8 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import TypeVar
 
+from ckptfix.matching.labels import UNKNOWNS, Level
 from ckptfix.matching.sites import Edge, Site, Sites
-from ckptfix.matching.skeleton import PLACE, Level
 from ckptfix.matching.stock import Part
 
 T = TypeVar("T")
@@ -39,8 +39,8 @@ def _one_sided(level: Level) -> Callable[[Edge], Hashable]:
 def _roughly(side: int, placed: bool) -> Callable[[Edge], Hashable]:
     """A path that agrees in outline, to a site that agrees closely on one of its sides."""
     return lambda edge: (
-        edge.label[Level.OUTLINE],
-        edge.label[PLACE] * placed,
+        edge.label.outline,
+        edge.label.place * placed,
         edge.site.kind,
         edge.site.outlooks[side][Level.KINDS],
     )
@@ -51,12 +51,12 @@ _FINE = (Level.EXACT, Level.SCALARS, Level.KINDS)
 _STAGES: list[Callable[[Edge], Hashable]] = [
     *map(_two_sided, _FINE),
     *map(_one_sided, _FINE),
-    lambda edge: (edge.label[Level.OUTLINE], edge.site.look[Level.KINDS]),
+    lambda edge: (edge.label.outline, edge.site.look[Level.KINDS]),
     _two_sided(Level.OUTLINE),
     _one_sided(Level.OUTLINE),
     *(_roughly(side, placed) for placed in (False, True) for side in (0, 1)),
-    lambda edge: (edge.label[Level.OUTLINE], edge.label[PLACE], edge.site.kind),
-    lambda edge: (edge.label[Level.OUTLINE], edge.site.kind, edge.hops),
+    lambda edge: (edge.label.outline, edge.label.place, edge.site.kind),
+    lambda edge: (edge.label.outline, edge.site.kind, edge.hops),
 ]
 
 
@@ -112,7 +112,7 @@ class Pairing:
             if site not in self.old_of and waiting[key(site)]:
                 self._pair(waiting[key(site)].popleft(), site)
 
-    def _signatures(self, level: Level) -> list[dict[Site, int]]:
+    def _signatures(self, level: int) -> list[dict[Site, int]]:
         """Each model's signatures, in which what is paired already counts as itself."""
         numbers: dict[Site | Part, int] = {}
         for new, old in self.old_of.items():
@@ -135,11 +135,12 @@ class Pairing:
 
     def _choose_among_twins(self, ties: Iterable[tuple[list[Site], list[Site]]]) -> list[Site]:
         """Where the old model is the same program with two uses exchanged, either pairing is."""
-        exact = None
+        exact = unknowns = None
         for olds, news in ties:
             exact = exact or self._signatures(Level.EXACT)[0]
+            unknowns = unknowns or self._signatures(UNKNOWNS)[0]
             uses = {len(self.old.of_part[site.weight]) for site in olds}
-            if len({exact[site] for site in olds}) == len(uses) == 1:
+            if len({(exact[site], unknowns[site]) for site in olds}) == len(uses) == 1:
                 named = (
                     (a, b) for b in news for a in olds if a.part in self.namesakes.get(b.weight, ())
                 )

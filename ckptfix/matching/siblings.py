@@ -158,7 +158,11 @@ class Merger:
 
 
 def _form(node: Node) -> tuple[object, ...]:
-    return node.op, len(node.inputs), () if node.op in ("reshape", "expand") else node.arguments
+    return (
+        node.op,
+        len(node.inputs),
+        () if node.op in ("reshape", "expand", "product") else node.arguments,
+    )
 
 
 def _summed(layer: Node, operand: int) -> Axis:

@@ -10,13 +10,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ckptfix.dataflow.graph import Node
-from ckptfix.matching.skeleton import DIRECT, LEVELS, Flow, Junction, Label, Level, Skeleton, joined
+from ckptfix.matching.labels import DIRECT, LEVELS, Label, joined
+from ckptfix.matching.skeleton import Flow, Junction, Skeleton
 from ckptfix.matching.stock import Part
 
 REACH = 4  # Junctions that a path between neighbours may pass.
 NEAR = 2  # Neighbours this close must be within reach in the other model too.
 OUTPUT = "output"
-BESIDE: Label = (1, 1, 1, 1, 0)  # Joins weights that one operator uses together.
+BESIDE = Label(1, 1, 1, 1)  # Joins weights that one operator uses together.
 
 
 class Edge(NamedTuple):
@@ -41,7 +42,7 @@ class Site:
     @property
     def kind(self) -> int:
         """Sites can pair only if this is equal."""
-        return self.colour[Level.OUTLINE]
+        return self.colour.outline
 
     @property
     def weight(self) -> Part:
@@ -85,14 +86,15 @@ def _site(junction: Junction, position: int, slot: Label, flow: Flow) -> Site:
     node = junction.node
     sizes = _extent(flow.anchor, node, position)
     if node.op == "product":  # Either operand may be the weight.
-        slot = (slot[0], 0, 0, 0)
+        slot = Label(slot.exact)
     # Weights that share an operand are told apart by what is done to them.
     shared = sum(at == position for at, _, _ in junction.weights) > 1
-    kind = hash((node.op, sizes, slot[Level.KINDS], shared and flow.arithmetic))
+    kind = hash((node.op, sizes, slot.kinds, shared and flow.arithmetic))
     exact, scalars = (hash((kind, junction.label[n], slot[n], flow.label[n])) for n in (0, 1))
     # What is added to a term of a sum could as well be added to the sum.
     arithmetic = flow.arithmetic + (flow.offset and node.op != "add")
-    return Site(flow.anchor, junction, position, (exact, scalars, kind, kind), arithmetic)
+    colour = Label(exact, scalars, kind, kind, unknowns=flow.label.unknowns)
+    return Site(flow.anchor, junction, position, colour, arithmetic)
 
 
 class Sites:
@@ -151,7 +153,7 @@ class Sites:
             for site, label, hops in self._reached[flow.anchor]:
                 yield Edge(site, joined(label, rest), hops)
 
-    def signatures(self, level: Level, paired: dict[Site | Part, int]) -> dict[Site, int]:
+    def signatures(self, level: int, paired: dict[Site | Part, int]) -> dict[Site, int]:
         """For each use, a hash of all that leads to it and all that it leads to."""
 
         def colour(site: Site) -> int:

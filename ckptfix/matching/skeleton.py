@@ -1,44 +1,24 @@
 """The dataflow boiled down to junctions, where weights are used or different flows meet.
 
-Whatever happens between two junctions becomes a label, at each of four levels of detail.
+Whatever happens between two junctions becomes a label.
 """
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
-from enum import IntEnum
 from typing import NamedTuple
 
-from ckptfix.dataflow.axes import Cut
-from ckptfix.dataflow.graph import COMMUTATIVE, LAYOUT, PREDICATES, SELECTION, Node, in_order
+from ckptfix.dataflow.graph import COMMUTATIVE, PREDICATES, Node, in_order
+from ckptfix.matching import labels
+from ckptfix.matching.labels import DIRECT, UNKNOWNS, UNSEEN_IN_KINDS, Label, joined
 from ckptfix.matching.rewrites import Graph
 from ckptfix.matching.stock import Part
 
-
-class Level(IntEnum):
-    """How closely two paths agree."""
-
-    EXACT = 0
-    SCALARS = 1  # But for reshapes and transposes.
-    KINDS = 2  # The same operators, whatever their numbers, slices and order in a concatenation.
-    OUTLINE = 3  # The same gates, products and softmaxes.
-    ENDS = 4  # They only join the same weights.
-    NONE = 5
-
-
-LEVELS = (Level.EXACT, Level.SCALARS, Level.KINDS, Level.OUTLINE)
-# A hash for each level; then one of the places in stacks and concatenations, which breaks ties.
-Label = tuple[int, ...]
-PLACE = len(LEVELS)
-DIRECT: Label = (0, 0, 0, 0, 0)
 LARGEST_BLEND = 8
-
-_UNSEEN_IN_KINDS = LAYOUT | SELECTION | {"pad", "either", "to_int"}
-# These fetch a weight's values and do not change them.
-_NOT_ARITHMETIC = _UNSEEN_IN_KINDS | {"gather", "interpolate", "cat", "roll", "flip", "assign"}
 LAYER_OPS = frozenset({"product", "conv", "conv_transpose", "batch_norm", "lstm", "gru", "rnn"})
-_IN_OUTLINE = frozenset({"product", "mul", "div", "lstm", "gru", "rnn"})
+# These fetch a weight's values and do not change them.
+_NOT_ARITHMETIC = UNSEEN_IN_KINDS | {"gather", "interpolate", "cat", "roll", "flip", "assign"}
 
 
 @dataclass(eq=False, slots=True)
@@ -66,71 +46,19 @@ class Flow(NamedTuple):
     offset: bool = False  # Last of all a constant tensor, such as a mask, was added.
 
 
-def joined(first: Label, second: Label) -> Label:
-    """The label of one path after another."""
-    if first is DIRECT or second is DIRECT:
-        return second if first is DIRECT else first
-    return tuple([hash(pair) if all(pair) else sum(pair) for pair in zip(first, second)])
-
-
-def _slot(node: Node, position: int) -> Label:
-    if node.op in COMMUTATIVE:
-        return DIRECT
-    if node.op == "product":
-        role = 0 if node.detail.keys is None else 1 + (node.detail.keys == position)
-        return (hash((role, position)), role, role, role, 0)
-    if node.op == "cat":
-        return (position, position, 0, 0, position + 1)
-    return (position, position, position, position if node.op in _IN_OUTLINE else 0, 0)
-
-
-def _own_label(node: Node) -> Label:
-    kind, exact = hash(node.op), hash((node.op, node.arguments))
-    return (exact, kind if node.op == "cat" else exact, kind, kind * (node.op in _IN_OUTLINE), 0)
-
-
-def _place(node: Node, live: list[Flow]) -> int:
-    """The first single index that is picked on the way, as an expert's mask is picked."""
-    before = max(each.label[PLACE] for each in live)
-    if node.op == "slice" and isinstance(node.detail, Cut) and len(node.detail.indices) == 1:
-        return before or node.detail.indices[0] + 1
-    return before
-
-
-def _combined(node: Node, flows: list[Flow], level: int) -> int:
-    labels = [flow.label[level] for flow in flows]
-    unordered = node.op in COMMUTATIVE or (node.op == "cat" and level == Level.KINDS)
-    arguments = node.arguments if level < Level.KINDS else ()
-    return hash((node.op, arguments, *(sorted(labels) if unordered else labels)))
-
-
-def _constant(node: Node, flows: list[Flow]) -> Flow:
-    exact = hash("weight") if node.op == "weight" else _combined(node, flows, Level.EXACT)
-    return Flow(None, (exact, exact if node.op == "scalar" else 1, 1, 0, 0))
-
-
 def _continued(node: Node, flows: list[Flow], live: list[Flow]) -> Flow:
     """The flow after an operator that brings nothing new in."""
     first, op = live[0], node.op
-    alike = all(each.label[Level.KINDS] == first.label[Level.KINDS] for each in live)
-    scaling = len(live) == 1 and (op == "mul" or (op == "div" and flows[0] is first))
-    outline = max(each.label[Level.OUTLINE] for each in live)
-    if op == "either" and all(each.label == first.label for each in flows):
+    if op == "either" and all(each.label[:UNKNOWNS] == first.label[:UNKNOWNS] for each in flows):
         return first
-    label = (
-        _combined(node, flows, Level.EXACT),
-        first.label[1] if op in LAYOUT else _combined(node, flows, Level.SCALARS),
-        first.label[2]
-        if scaling or (alike and op in _UNSEEN_IN_KINDS)
-        else _combined(node, flows, Level.KINDS),
-        hash((op, outline)) if op == "softmax" else outline,
-        _place(node, live),
-    )
+    label = labels.of_step(node, [each.label for each in flows], [each.label for each in live])
+    if isinstance(first.anchor, Junction):
+        return Flow(first.anchor, label)
     if op in _NOT_ARITHMETIC:
         return min(live, key=lambda each: abs(each.arithmetic))._replace(label=label)
     if op == "add" and len(live) == 1 and all(x.op not in ("scalar", "full") for x in node.inputs):
         return Flow(first.anchor, label, first.arithmetic, offset=True)
-    terms = [each.arithmetic if each.anchor else each.label[Level.SCALARS] for each in flows]
+    terms = [each.arithmetic if each.anchor else each.label.scalars for each in flows]
     arithmetic = hash((op, first.offset, *(sorted(terms) if op in COMMUTATIVE else terms)))
     return Flow(first.anchor, label, arithmetic)
 
@@ -153,9 +81,9 @@ def _is_vector(flow: Flow) -> bool:
 
 def _blended(node: Node, flows: list[Flow]) -> Iterator[Flow]:
     for position, flow in enumerate(flows):
-        step = joined(_own_label(node), _slot(node, position))
+        step = joined(labels.of_junction(node, ()), labels.of_slot(node, position))
         for each in _members(flow) if flow.anchor else ():
-            arithmetic = hash((each.arithmetic, step[Level.KINDS]))
+            arithmetic = hash((each.arithmetic, step.kinds))
             yield Flow(each.anchor, joined(each.label, step), arithmetic)
 
 
@@ -199,8 +127,10 @@ class Skeleton:
         flows = [self.flows[each] for each in self.graph.inputs(node)]
         live = [flow for flow in flows if flow.anchor]
         weighted = any(isinstance(flow.anchor, Part | Blend) for flow in live)
-        if not live or (node.op in PREDICATES and not weighted):
-            return _constant(node, flows)
+        # A mask made straight from an input, as of padding, tells no weight's job.
+        masking = node.op in PREDICATES and all(getattr(x.anchor, "token", None) for x in live)
+        if not live or masking:
+            return Flow(None, labels.of_constant(node, [x.label for x in flows], bool(live)))
         if all(flow.anchor is live[0].anchor for flow in live):
             if not (weighted and node.op in LAYER_OPS):
                 return _continued(node, flows, live)
@@ -209,16 +139,17 @@ class Skeleton:
         return self._junction(node, flows)
 
     def _junction(self, node: Node, flows: list[Flow]) -> Flow:
-        key = (node.op, node.arguments, *flows)
+        key = (node.op, node.arguments, *((x.anchor, x.label[:UNKNOWNS]) for x in flows))
         if key not in self._known:
-            self._known[key] = junction = Junction(node, _own_label(node))
+            label = labels.of_junction(node, [each.label for each in flows if not each.anchor])
+            self._known[key] = junction = Junction(node, label)
             self.junctions.append(junction)
             for position, flow in enumerate(flows):
                 if isinstance(flow.anchor, Part | Blend):
-                    slot = _slot(node, position)
+                    slot = labels.of_slot(node, position)
                     junction.weights += [(position, slot, each) for each in _members(flow)]
                 elif flow.anchor:
-                    junction.operands.append((_slot(node, position), flow))
+                    junction.operands.append((labels.of_slot(node, position), flow))
         return Flow(self._known[key], DIRECT)
 
 
@@ -232,7 +163,7 @@ def _final(entry: Hashable, names: list[str], ends: list[Flow]) -> Iterator[tupl
     kept = [(n, f) for n, f in zip(names, ends, strict=True) if f.anchor and f.anchor not in tapped]
     for number, (name, flow) in enumerate(kept):
         label = hash((entry, (name or number) if len(kept) > 1 else None))
-        yield (label, label, label, 0, 0), flow
+        yield Label(label, label, label), flow
 
 
 def _before(junction: Junction) -> list[Junction]:

@@ -185,6 +185,10 @@ def test_a_tensor_knows_the_line_that_made_it(project):
 UNFOLLOWED = {
     "a layer from a missing package": "self.a = lost.Block(3)",
     "a call that is given the model": "lost.add_adapters(self)",
+    "a walk through unknown layers": (
+        "def walk(m):\n    for _, child in m.named_children(): walk(child)\n"
+        "self.a = lost.Block(); walk(self)"
+    ),
     "layers of an unknown number": "self.a = nn.Sequential(*lost.layers())",
     "a list extended by unknown layers": "x = []; x.extend(lost.f()); self.a = nn.Sequential(*x)",
     "an index that an unknown condition shifts": (

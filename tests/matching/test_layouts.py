@@ -261,6 +261,15 @@ def test_the_same_patches_spelt_with_slices_move_nothing(edit):
     assert not edit.carry(old, new, IMAGE).changed
 
 
+def test_rows_that_are_computed_in_two_goes_are_no_rotation(edit):
+    rest = "k, v = by_halves(heads(s.k(x))), heads(s.v(x))"
+    whole = attention(APART, f"q = by_halves(heads(s.q(x))); {rest}")
+    pieces = "torch.cat([F.linear(x, w) for w in s.q.weight.chunk(2)], -1) + s.q.bias"
+    in_two = attention(APART, f"q = by_halves(heads({pieces})); {rest}")
+
+    assert not edit.carry(in_two, whole, TOKENS).changed
+
+
 def test_rows_of_position_embeddings_follow_the_class_token(edit):
     layers = "a=L(), token=P(1, 1, 4), at=P(1, 4, 4)"
     start = "t = s.token.expand(len(x), -1, -1)"

@@ -37,6 +37,14 @@ REFACTORS = {
             f"{THREE}, d=L()", "h = s.c(x).tanh() + s.d(x).tanh(); s.a(h).tanh() + s.b(h).tanh()"
         ),
     ),
+    "layers that only decide a condition": (
+        model(f"{THREE}, d=L()", "(s.a(x) > 0) * s.c(x) + (s.b(x) > 0) * s.d(x).tanh()"),
+        model(f"{THREE}, d=L()", "(s.b(x) > 0) * s.c(x) + (s.a(x) > 0) * s.d(x).tanh()"),
+    ),
+    "sums over the last axis and the one before": (
+        model("a=L(), b=L()", "s.a(x).cumsum(-1) + s.b(x).cumsum(-2)"),
+        model("a=L(), b=L()", "s.b(x).cumsum(-1) + s.a(x).cumsum(-2)"),
+    ),
     "a difference spelt as a sum": (
         model("a=L(), b=L()", "s.a(x) - s.b(x) / 2"),
         model("p=L(), q=L()", "-(0.5 * s.p(x)) + s.q(x)"),
@@ -159,6 +167,10 @@ UNANSWERABLE = {
         model("g=P(4), a=L()", "s.a(x * s.g) * s.g.exp()"),
     ),
     "a factor becomes a divisor": (model("g=P(4)", "x * s.g"), model("g=P(4)", "x / s.g")),
+    "renamed terms whose factors cannot be followed": (
+        model("a=L(), b=L()", "s.a(x) * lost.first + s.b(x) * lost.second"),
+        model("p=L(), q=L()", "s.p(x) * lost.second + s.q(x) * lost.first"),
+    ),
     "unused twins renamed": (
         model("a=L(), u=L(4, 2), v=L(4, 2)", "s.a(x)"),
         model("a=L(), p=L(4, 2), q=L(4, 2)", "s.a(x)"),

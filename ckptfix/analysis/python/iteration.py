@@ -13,7 +13,6 @@ from ckptfix.dataflow.tensor import Shape, Tensor
 from ckptfix.dataflow.unknown import Unknown
 
 LOOP_INDEX = "loop index"  # An attribute of a tensor that counts the turns of an unrolled loop.
-DEEPEST_UNKNOWN_LOOPS = 4
 
 
 class Uncounted(Unknown):
@@ -45,8 +44,6 @@ def elements(value: Any) -> Iterable[Any] | Sample:
             value = recover(error, "iter", value)
     if isinstance(value, Tensor):
         return elements(value)
-    if len(run.wanderers) >= DEEPEST_UNKNOWN_LOOPS:
-        return ()  # Code that walks a tree would otherwise never reach its leaves.
     return Sample(sizes.fresh() if isinstance(value, Uncounted) else value["*"], value)
 
 

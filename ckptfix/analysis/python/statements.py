@@ -23,6 +23,7 @@ from ckptfix.dataflow.tensor import Tensor
 from ckptfix.dataflow.unknown import Unknown
 
 Outcome = Leave | None
+DEEPEST_UNKNOWN_LOOPS = 4
 
 
 def execute(block: Any, frame: Frame) -> Outcome:
@@ -171,6 +172,8 @@ def _for(node: cst.For, frame: Frame) -> Outcome:
     found = elements(evaluate(node.iter, frame))
     if not isinstance(found, Sample):
         return _over(node, found, frame)
+    if len(run.wanderers) >= DEEPEST_UNKNOWN_LOOPS:
+        return None  # Code that walks an unknown tree would otherwise never reach its leaves.
     before = dict(frame.names)
     run.wanderers.append(found.element)
     try:

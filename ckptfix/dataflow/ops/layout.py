@@ -154,4 +154,6 @@ def as_complex(x: Any) -> Tensor:
         for digit in x.node.axes[at].digits
         if isinstance(digit.stride, int)
     ]
+    for mark in marks:
+        mark.source.folded = True
     return make("as_complex", (x.node,), x.node.axes[:at], marks=marks)

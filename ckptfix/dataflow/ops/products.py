@@ -59,7 +59,8 @@ def product(a: Tensor, b: Tensor, first: Labels, second: Labels, result: Labels)
         tuple(tuple(own.index(n) for n in shared) for own in (first, second)),
         tuple(None if n in left and n in right else int(n in right) for n in result),
     )
-    return make("product", (a.node, b.node), axes, joins=joins, marks=marks, detail=roles)
+    summed = [tuple(at - x.rank for at in own) for x, own in zip((a, b), roles.summed)]
+    return make("product", (a.node, b.node), axes, *summed, joins=joins, marks=marks, detail=roles)
 
 
 def _heads(axis: Axis) -> list[Mark]:

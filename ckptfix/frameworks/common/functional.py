@@ -82,7 +82,8 @@ def _pool(op: str, count: int) -> Function:
         indices = more.get("return_indices", op == "max_pool" and rest[2:] and rest[2])
         names = ("dilation", "ceil_mode") if op == "max_pool" else ("ceil_mode",)
         given = {**dict(zip(names, rest, strict=False)), **more}
-        plain = given.get("ceil_mode", False) is False and static(given.get("dilation", 1)) == 1
+        undilated = static(given.get("dilation", 1)) in (1, (1,) * count)
+        plain = undilated and given.get("ceil_mode", False) is False
         window = (count, kernel_size, stride, padding, plain)
         return _pooled(input, count, lambda x: ops.pool(op, x, *window), indices)
 
