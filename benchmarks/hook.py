@@ -26,7 +26,12 @@ EDITS = {
     "nothing": ("timm/version.py", "", "", 0),
     "training code": ("timm/scheduler/cosine_lr.py", "0.5 *", "0.25 *", 0),
     "a comment in a model": ("timm/models/swin_transformer.py", "class Swin", "# .\nclass Swin", 0),
-    "Swin: harmless": ("timm/models/swin_transformer.py", "attn.softmax(", "attn.log_softmax(", 0),
+    "Swin: harmless": (
+        "timm/models/swin_transformer.py",
+        "self.softmax(attn)",
+        "attn.sigmoid()",
+        0,
+    ),
     "Swin: a rename": ("timm/models/swin_transformer.py", "self.reduction", "self.merge", 1),
     "RegNet: harmless": ("timm/models/regnet.py", "self.act3(x)", "self.act3(x).tanh()", 0),
     "RegNet: a rename": ("timm/models/regnet.py", "self.conv3", "self.project", 1),
@@ -41,6 +46,9 @@ def _cpu() -> float:
 
 def times(top: Path) -> None:
     commit_release(top, RELEASE)
+    # As an installed package has it: compiled.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ["PYTHONPYCACHEPREFIX"] = str(top / ".git" / "compiled")
     for title, (name, old, new, wanted) in EDITS.items():
         text = (top / name).read_text()
         assert old in text, title

@@ -78,7 +78,7 @@ def _check(change: Change, settings: Settings, files: Collection[str]) -> Verdic
     survey = Survey(reach)
     if not reach.is_complete and any(each.may_be_guessed for each in survey.findings):
         survey = Survey(Reach(change, settings, True, files))
-    notes = _unreadable(reach) + tuple((x.position, x.message) for x in survey.notes)
+    notes = _unreadable(reach) + tuple((x.position, x.message) for x in survey.notes.values())
     on_disk = recorded(Tree(change.new.top, None), settings) if change.new.revision == "" else []
     unstaged = _paths(settings, [name for name in on_disk if name not in names])
     if history is None:

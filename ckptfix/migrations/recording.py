@@ -67,8 +67,7 @@ class Recording:
         shown = {each.subject: (each.pair, each.sample) for each in self.survey.findings}
         broken = {each.new.text for each in shown}
         for subject, pair in self.survey.pairs.items():
-            classes = {each.class_name for each in pair.base.new.model.modules.values()}
-            if pair.base.inferred.changed or classes & broken:
+            if pair.base.inferred.changed or pair.base.parts & broken:
                 shown.setdefault(subject, (pair, pair.base))
         known = {each.names[-1].partition("::")[2] for each in self.history.lineages}
         backbones = {name for _, sample in shown.values() for name in _backbones(sample)}

@@ -21,6 +21,7 @@ from ckptfix.migrations.rules.patterns import family
 from ckptfix.plan import Note, Plan
 
 MOST_VARIANTS = 4  # Of a class, for the flags that the edited lines name.
+LONG_FILE = 500  # Lines.
 FEW_FACTORIES = 3  # That a quick look builds, of those that were not edited themselves.
 
 
@@ -45,20 +46,38 @@ class Survey:
     def __init__(self, reach: Reach) -> None:
         self.reach = reach
         self.findings: list[Finding] = []
-        self.notes: list[Note] = []
+        self.notes: dict[Subject, Note] = {}
         self.pairs: dict[Subject, Pair] = {}  # Those that were compared, broken or not.
         self._built: set[str] = set()  # Classes that were compared as parts of others.
-        self._flags: set[str] = set()
         self._files, self._program = cache(files_of), cache(self._load)
-        subjects = reach.subjects
-        self._look_at_classes([each for each in subjects if not each.is_factory])
-        self._look_at_factories([each for each in subjects if each.is_factory])
+        self.pair = cache(self._pair)
+        classes = [each for each in reach.subjects if not each.is_factory]
+        if not self._is_settled_by_parts(classes):
+            self._look_at_classes(classes)
+            self._look_at_factories([each for each in reach.subjects if each.is_factory])
+
+    def _is_settled_by_parts(self, classes: list[Subject]) -> bool:
+        """In a long file, the edited classes are often small, and the models around them are not."""
+        reach = self.reach
+        parts = [each for each in classes if each.new in reach.edited]
+        is_worth_it = parts and len(parts) < len(classes) and reach.edited_lines > LONG_FILE
+        if reach.thorough or reach.settings.models or not is_worth_it:
+            return False
+        for subject in parts:
+            self._look_at(subject, is_part=False, is_used=True)
+        if self.findings and not any(each.may_be_guessed for each in self.findings):
+            return True
+        is_all = len(self.pairs) == reach.changed_names and not (self.findings or self.notes)
+        if is_all and all(reach.edited[each.new].is_local for each in parts):
+            return True
+        self.findings, self.pairs, self._built = [], {}, set()
+        return False
 
     def _load(self, tree: Tree, path: str) -> Program:
         files = self._files(tree)
         return Program(Spec(files.label(tree.top / path), files, tree.top / path, None))
 
-    def pair(self, subject: Subject) -> Pair | None:
+    def _pair(self, subject: Subject) -> Pair | None:
         """Both models; or nothing, and a note if they are models that cannot be followed."""
         change, is_model = self.reach.change, False
         try:
@@ -74,7 +93,7 @@ class Survey:
 
     def _note(self, subject: Subject, error: CkptfixError) -> None:
         where = None if isinstance(error.where, str) else error.where
-        self.notes.append(Note(f"{subject.new} was not checked: {error.cause}", where))
+        self.notes[subject] = Note(f"{subject.new} was not checked: {error.cause}", where)
 
     def _look_at_classes(self, subjects: list[Subject]) -> None:
         """Whole models first: a part is judged as they build it, not with guessed arguments."""
@@ -82,17 +101,14 @@ class Survey:
         waiting = list(subjects)
         while waiting:
             used = set().union(*(words[each] for each in waiting))
-            outermost = [each for each in waiting if each.new.text not in used] or waiting[:1]
+            outermost = [each for each in waiting if each.new.text not in used] or waiting[-1:]
             for subject in outermost:
                 waiting.remove(subject)
                 is_part = subject.new.text in self._built and not self.reach.settings.models
                 is_used = any(subject.new.text in words[each] for each in self.pairs)
-                if not is_part or self._may_have_flags(subject):
+                is_told = any(subject.new.text in each.sample.parts for each in self.findings)
+                if not is_part or (subject.new in self.reach.edited and not is_told):
                     self._look_at(subject, is_part, is_used)
-
-    def _may_have_flags(self, subject: Subject) -> bool:
-        flags = self.reach.edited.get(subject.new, set())
-        return bool(flags) and flags.isdisjoint(self._flags)
 
     def _look_at(self, subject: Subject, is_part: bool, is_used: bool = False) -> None:
         if (pair := self.pair(subject)) is None:
@@ -104,21 +120,20 @@ class Survey:
             if is_used and not verdicts.can_run(pair.base):  # A base class, say.
                 return
             self.pairs[subject] = pair
-            self._built |= {x.class_name for x in pair.base.new.model.modules.values() if x.path}
-            self.notes += notes * (not is_part)
-            if plan and not is_part:
-                self.findings.append(Finding(subject, pair, pair.base, plan))
-            elif not plan:
-                self.findings += islice(self._in_variants(subject, pair), 1)
+            self._built |= pair.base.parts
+            self.notes.update((subject, each) for each in notes if not is_part)
+            whole = [Finding(subject, pair, pair.base, plan)] if plan else []
+            for finding in whole or islice(self._in_variants(subject, pair), 1):
+                if not (is_part and finding.may_be_guessed):
+                    self.findings.append(finding)
         except CkptfixError as error:
             self._note(subject, error)
 
     def _in_variants(self, subject: Subject, pair: Pair) -> Iterator[Finding]:
         """A break in code that the defaults do not reach."""
-        named = set().union(*self.reach.edited.values())
+        named = set().union(*(each.flags for each in self.reach.edited.values()))
         for changes in islice(variations.switches(pair, named), MOST_VARIANTS):
             if sample := pair.at(changes):
-                self._flags.update(path[-1] for path in changes)
                 if plan := verdicts.judge(sample)[0]:
                     yield Finding(subject, pair, sample, plan)
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from ckptfix import mapper
 from ckptfix.analysis.arguments import given, learning
-from ckptfix.analysis.arguments.carrying import carry, namesakes
+from ckptfix.analysis.arguments.carrying import carry
 from ckptfix.analysis.arguments.form import Form
 from ckptfix.analysis.arguments.learning import Instance
 from ckptfix.analysis.arguments.representative import representative
@@ -57,6 +57,11 @@ class Sample:
     def failures(self) -> int:
         return sum(len(each.model.dataflow().failures) for each in (self.old, self.new))
 
+    @cached_property
+    def parts(self) -> set[str]:
+        """The classes of the new model's modules."""
+        return {each.class_name for each in self.new.model.modules.values() if each.path}
+
     def locate(self, path: str) -> Position | None:
         found = self.new.model.modules.get(path) or self.new.model.tensors.get(path)
         return found.where() if found and found.where else None
@@ -94,8 +99,12 @@ class Pair:
 
     @cached_property
     def _links(self) -> dict[Path, Path]:
-        links = namesakes(self.form, self.old.trial.values, self._new.form)
-        return {old: new for new, old in links.items()}
+        """The new model's argument for each of the old one's."""
+        if not self._new.is_typed:
+            return {old: new for new, old in self._new.namesakes.items()}
+        news = [each.path for each in self._new.form.leaves(self._new.trial.values)]
+        by_name = {name_of(path): path for path in news}
+        return {p: by_name[name_of(p)] for p in self.form.arguments if name_of(p) in by_name}
 
     def old_with(self, changes: Values) -> Trial | None:
         return self.old.shop.vary(self.old.trial, changes)
@@ -149,9 +158,9 @@ class Pair:
 
 def _typed(program: Program, expression: str) -> Instance:
     shop = Workshop(Form(program, given.callee(expression) or f"(lambda: {expression})"))
-    start = Start(shop)
+    start = Start(shop, (), choose_part=lambda *_: None)
     values = given.typed(shop.form, expression) if given.callee(expression) else {}
-    return Instance(shop, start.find(values))
+    return Instance(shop, start.find(values), is_typed=True)
 
 
 def _names(model: Model) -> set[str]:

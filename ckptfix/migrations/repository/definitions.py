@@ -7,19 +7,23 @@ standard library's parser. Where it is unsure, it says yes.
 from __future__ import annotations
 
 import ast
-import builtins
 import posixpath
 import re
-import sys
 import warnings
 from collections.abc import Iterator
 from functools import cached_property
 from importlib.util import decode_source
 from typing import NamedTuple
 
+UNREADABLE = (SyntaxError, ValueError, LookupError, RecursionError, MemoryError)
+
 _WORD = re.compile(r"[^\W\d]\w*")
+_MOVES = re.compile(
+    "cat|stack|chunk|split|bind|shape|view|flat|permute|transpose|dim|axes|rearrange|einsum|flip"
+    "|roll|repeat|gather|select|narrow|shuffle|fold|pad",
+    re.IGNORECASE,
+)
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
-_FRAMEWORKS = ("torch", "mindspore", "paddle")
 
 
 class Import(NamedTuple):
@@ -27,14 +31,20 @@ class Import(NamedTuple):
     name: str | None  # None for the module itself.
 
 
+class Edit(NamedTuple):
+    flags: set[str]  # The names that decide which way the edited statements go.
+    is_local: bool  # Whether a class is called as before, and arranges its results as before.
+
+
 class Definitions:
-    """Raises SyntaxError or ValueError for a file that this Python cannot read."""
+    """Raises one of `UNREADABLE` for a file that this Python cannot read."""
 
     def __init__(self, path: str, data: bytes) -> None:
         self.path, text = path, decode_source(data)
-        self._lines = text.split("\n")
+        self.lines = text.split("\n")
         self.statements: dict[str, list[ast.stmt]] = {}  # Those that bind or change each name.
         self.imports: dict[str, list[Import]] = {}  # By the name that they bind, or "*".
+        self._uses: dict[str, set[str]] = {}
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             body = ast.parse(text).body
@@ -70,7 +80,7 @@ class Definitions:
 
     def text_of(self, node: ast.stmt) -> str:
         first = min(each.lineno for each in [node, *getattr(node, "decorator_list", ())])
-        return "\n".join(self._lines[first - 1 : node.end_lineno])
+        return "\n".join(self.lines[first - 1 : node.end_lineno])
 
     @cached_property
     def mentions(self) -> dict[str, set[str]]:
@@ -80,37 +90,31 @@ class Definitions:
             for name, statements in self.statements.items()
         }
 
+    def uses(self, name: str) -> set[str]:
+        """The words in a definition's code. That is slower to find than `mentions`."""
+        if name not in self._uses:
+            nodes = (node for each in self.statements.get(name, ()) for node in ast.walk(each))
+            self._uses[name] = {word for node in nodes if (word := _word(node))}
+        return self._uses[name]
+
+    def users_of(self, name: str) -> Iterator[str]:
+        return (x for x, words in self.mentions.items() if name in words and name in self.uses(x))
+
     def _definition(self, name: str) -> ast.AST | None:
         nested = (inner for each in self.statements.get(name, ()) for inner in _definitions(each))
         return next((each for each in nested if each.name == name), None)
 
-    @cached_property
-    def models(self) -> list[str]:
-        """The classes that may be modules of a framework."""
-        return [name for name in self.statements if self._may_be_model(name, {name})]
-
-    def _may_be_model(self, name: str, below: set[str]) -> bool:
+    def bases(self, name: str) -> list[str] | None:
+        """Those of a class, as they are written. None if the name is not a class."""
         node = self._definition(name)
-        for base in node.bases if isinstance(node, ast.ClassDef) else ():
-            head, dot, rest = ast.unparse(base).partition("[")[0].partition(".")
-            if isinstance(self._definition(head), ast.ClassDef) and head not in below:
-                if self._may_be_model(head, below | {head}):
-                    return True
-            elif head in self.imports:
-                module, member = self.imports[head][-1]
-                top, *inner = f"{module}.{member}{dot}{rest}".split(".")
-                if "nn" in inner or not (top in _FRAMEWORKS or top in sys.stdlib_module_names):
-                    return True
-                if top in _FRAMEWORKS and re.search("Module|Cell|Layer", inner[-1]):
-                    return True
-            elif not hasattr(builtins, head):
-                return True
-        return False
+        if not isinstance(node, ast.ClassDef):
+            return None
+        return [ast.unparse(base).partition("[")[0] for base in node.bases]
 
     def is_factory(self, name: str) -> bool:
-        """Whether it is a public function, beside models, that gives something for no arguments."""
+        """Whether it is a public function that gives something for no arguments."""
         node = self._definition(name)
-        if not (isinstance(node, ast.FunctionDef) and self.models) or name.startswith("_"):
+        if not isinstance(node, ast.FunctionDef) or name.startswith("_"):
             return False
         given = node.args
         needs_none = len(given.posonlyargs + given.args) == len(given.defaults)
@@ -131,13 +135,23 @@ class Definitions:
             or list(map(_meaning, mine)) == list(map(_meaning, theirs))
         )
 
-    def edited_conditions(self, other: Definitions, name: str) -> set[str]:
-        """The names that decide which way a definition goes, where it differs from the other's."""
-        known = {other.text_of(each) for each in other._inner(name)}
-        edited = (each for each in self._inner(name) if self.text_of(each) not in known)
-        nodes = (node for statement in edited for node in ast.walk(statement))
+    def edit_since(self, other: Definitions, name: str) -> Edit:
+        """What is known of a change from the statements that only one version has."""
+        ours, theirs = ({x.text_of(s): s for s in x._inner(name)} for x in (self, other))
+        edited = [s for text, s in (ours | theirs).items() if (text in ours) != (text in theirs)]
+        nodes = [node for statement in edited for node in ast.walk(statement)]
         tests = (node.test for node in nodes if isinstance(node, ast.If | ast.IfExp))
-        return {word for test in tests for word in _WORD.findall(ast.unparse(test))}
+        flags = {word for test in tests for word in _WORD.findall(ast.unparse(test))}
+        arranging = [[x for x in map(_arrangement, each.values()) if x] for each in (ours, theirs)]
+        heads = [list(x._heads(name)) for x in (self, other)]
+        return Edit(flags, arranging[0] == arranging[1] and heads[0] == heads[1])
+
+    def _heads(self, name: str) -> Iterator[object]:
+        """How a class is derived and its methods are called."""
+        node = self._definition(name)
+        yield self.bases(name)
+        for each in node.body if isinstance(node, ast.ClassDef) else ():
+            yield _meaning(each.args if isinstance(each, ast.FunctionDef) else [each])
 
     def _inner(self, name: str) -> Iterator[ast.stmt]:
         waiting = list(self.statements.get(name, ()))
@@ -176,6 +190,23 @@ def _definitions(node: ast.AST) -> Iterator[ast.FunctionDef | ast.AsyncFunctionD
     elif isinstance(node, ast.stmt | ast.excepthandler):
         for child in ast.iter_child_nodes(node):
             yield from _definitions(child)
+
+
+def _word(node: ast.AST) -> str | None:
+    match node:
+        case ast.Name(word) | ast.Attribute(_, word) | ast.Constant(str(word)):
+            return word
+    return None
+
+
+def _arrangement(statement: ast.stmt) -> list[object]:
+    """The parts of a statement that may move channels, or choose among results."""
+    return [
+        _meaning(node)
+        for node in ast.walk(statement)
+        if isinstance(node, ast.Subscript | ast.Tuple | ast.List | ast.Dict)
+        or (isinstance(node, ast.Call) and _MOVES.search(_word(node.func) or ""))
+    ]
 
 
 def _meaning(node: object) -> object:

@@ -8,7 +8,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ckptfix.errors import Position
-from ckptfix.migrations.repository.definitions import Definitions, module_name
+from ckptfix.migrations.repository.ancestry import Ancestry
+from ckptfix.migrations.repository.definitions import UNREADABLE, Definitions, Edit, module_name
 from ckptfix.migrations.repository.git import Change, Tree
 from ckptfix.migrations.repository.settings import Settings
 
@@ -43,10 +44,11 @@ class Reach:
         self.change, self.settings, self.thorough = change, settings, thorough
         self.unreadable: dict[Position, str] = {}
         self.is_complete = True  # Otherwise there are more files that build the subjects.
-        # The definitions whose own code differs, each with the flags on which that code depends.
-        self.edited: dict[Name, set[str]] = {}
+        self.edited: dict[Name, Edit] = {}  # The definitions whose own code differs.
+        self.changed_names = self.edited_lines = 0  # The latter of the files that hold them.
         self.reached: dict[str, Distances] = {}  # By new path.
         self._scripts: dict[tuple[Tree, str | None], Definitions | None] = {}
+        self._is_model = Ancestry(change.new.top).may_be_model
         changes = change.new.changes_since(change.base)
         self._edits = [
             (old, new) for old, new in changes if old and (not files or {old, new} & {*files})
@@ -58,7 +60,7 @@ class Reach:
         if (tree, path) not in self._scripts:
             try:
                 found = Definitions(path or "", tree.read(path) if path else b"")
-            except (SyntaxError, ValueError, LookupError, RecursionError, MemoryError) as error:
+            except UNREADABLE as error:
                 found, line = None, getattr(error, "lineno", None) or 1
                 self.unreadable[Position(str(path), line, 1)] = getattr(error, "msg", str(error))
             self._scripts[tree, path] = found
@@ -76,8 +78,9 @@ class Reach:
                 before, after = both
                 names = after.unlike(before)
                 for name in names & after.statements.keys() & before.statements.keys():
-                    flags = after.edited_conditions(before, name)
-                    self.edited[Name(new, name)] = flags | before.edited_conditions(after, name)
+                    self.edited[Name(new, name)] = after.edit_since(before, name)
+                self.changed_names += len(names)
+                self.edited_lines += len(after.lines) * bool(names)
                 self._spread(after, dict.fromkeys(names, 0), waiting)
         while waiting:
             waiting = self._into_importers(waiting)
@@ -91,9 +94,9 @@ class Reach:
         for name, distance in waiting:
             if distance < known.get(name, distance + 1):
                 known[name] = distance
-                onward = distance + (name in script.models)
+                onward = distance + self._is_model(script, name)
                 news.setdefault(script.path, {})[name] = onward
-                waiting += [(x, onward) for x, words in script.mentions.items() if name in words]
+                waiting += [(x, onward) for x in script.users_of(name)]
 
     def _into_importers(self, changed: dict[str, Distances]) -> dict[str, Distances]:
         modules: dict[str, Distances] = {}
@@ -128,14 +131,19 @@ class Reach:
             if script and before and (old_path or path not in self._arrivals):
                 for name in filter(names.__contains__, script.statements):
                     is_factory = script.is_factory(name) and before.is_factory(name)
-                    if is_factory or (name in script.models and name in before.models):
+                    is_factory = is_factory and any(
+                        self._is_model(script, x) for x in script.statements
+                    )
+                    if is_factory or (
+                        self._is_model(script, name) and self._is_model(before, name)
+                    ):
                         yield Subject(Name(old_path or path, name), Name(path, name), is_factory)
 
     def _that_moved(self) -> Iterator[Subject]:
         """A class that is gone may be in another file now, or have another name."""
         for old, new in self._edits:
             both = None if self.settings.excludes(old) else self._versions(old, new)
-            if both and (gone := [name for name in both[0].models if name not in both[1].models]):
+            if both and (gone := self._models_only_in(*both)):
                 for name in gone:
                     namesakes = [each for each in self._newcomers if each.text == name]
                     if not namesakes and new and name in (*both[1].imports, *both[1].statements):
@@ -151,9 +159,12 @@ class Reach:
         return {
             Name(after.path, name): after.mentions[name]
             for before, after in versions
-            for name in after.models
-            if name not in before.models
+            for name in self._models_only_in(after, before)
         }
+
+    def _models_only_in(self, script: Definitions, other: Definitions) -> list[str]:
+        names = (name for name in script.statements if other.bases(name) is None)
+        return [name for name in names if self._is_model(script, name)]
 
     def _most_alike(self, words: set[str]) -> list[Name]:
         likeness = {k: len(words & v) / len(words | v) for k, v in self._newcomers.items()}
@@ -182,12 +193,11 @@ class Reach:
     def words(self, name: Name) -> set[str]:
         """The words in a definition, and in the functions and values of its file that it uses."""
         script = self.script(self.change.new, name.path)
-        mentions = script.mentions if script else {}
         found, waiting = set[str](), [name.text]
         for each in waiting:
-            fresh = mentions.get(each, set()) - found
+            fresh = script.uses(each) - found if script else set()
             found |= fresh
-            waiting += [word for word in fresh if script and word not in script.models]
+            waiting += [word for word in fresh if script and not self._is_model(script, word)]
         return found - {name.text}
 
 

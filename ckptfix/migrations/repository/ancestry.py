@@ -1,0 +1,65 @@
+"""Whether a class may be a module of a framework, judged by its bases. In doubt, it may."""
+
+from __future__ import annotations
+
+import builtins
+import re
+import sys
+from functools import cache
+from pathlib import Path
+
+from ckptfix.migrations.repository.definitions import UNREADABLE, Definitions, Import
+
+DEEPEST = 16
+
+_FRAMEWORKS = ("torch", "mindspore", "paddle")
+_MODULES = re.compile(r"\.nn\.|(Module|Cell|Layer)\w*$")
+# What training libraries offer to inherit from, besides their models.
+_EQUIPMENT = re.compile(
+    r"(Arguments|Callback|Config|DataModule|Dataset|Error|Loader|Logger|Optimizer|Sampler"
+    r"|Scheduler|Tokenizer|Trainer)$"
+)
+
+
+class Ancestry:
+    """Bases are read from the disk, which is quick, and where they are the same kind of class."""
+
+    def __init__(self, top: Path) -> None:
+        self._top = top
+        self._script, self.may_be_model = cache(self._read), cache(self._may_be_model)
+
+    def _may_be_model(self, script: Definitions, name: str, depth: int = 0) -> bool:
+        bases = script.bases(name) or ()
+        return any(self._is_module(script, base, depth + 1, subclass=name) for base in bases)
+
+    def _is_module(self, script: Definitions, dotted: str, depth: int, subclass: str = "") -> bool:
+        head, dot, rest = dotted.partition(".")
+        if depth > DEEPEST:
+            return True
+        if script.bases(head) is not None and head != subclass:
+            return bool(dot) or self.may_be_model(script, head, depth)
+        if head not in script.imports:
+            return not hasattr(builtins, head)
+        module, member = script.imports[head][-1]
+        package, full = module.partition(".")[0], ".".join(filter(None, (module, member, rest)))
+        if package in _FRAMEWORKS or package in sys.stdlib_module_names:
+            return package in _FRAMEWORKS and _MODULES.search(full) is not None
+        if member and not dot and (source := self._source(script, Import(module, member))):
+            return self._is_module(source, member, depth + 1)
+        return not _EQUIPMENT.search(full)
+
+    def _source(self, script: Definitions, imported: Import) -> Definitions | None:
+        name = imported.module.lstrip(".")
+        level, around = len(imported.module) - len(name), list(Path(script.path).parents)
+        for folder in around[level - 1 : level] if level else [*around[::-1], Path("src")]:
+            stem = folder.joinpath(*name.split("."))
+            for path in (stem / "__init__.py", Path(f"{stem}.py")):
+                if (self._top / path).is_file():
+                    return self._script(path.as_posix())
+        return None
+
+    def _read(self, path: str) -> Definitions | None:
+        try:
+            return Definitions(path, (self._top / path).read_bytes())
+        except (OSError, *UNREADABLE):
+            return None
