@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+import re
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from ckptfix.analysis.arguments import given, learning, misfit, rivals
 from ckptfix.analysis.arguments.carrying import carry
@@ -14,7 +16,9 @@ from ckptfix.analysis.arguments.learning import Instance
 from ckptfix.analysis.arguments.representative import representative
 from ckptfix.analysis.arguments.starting import Start
 from ckptfix.analysis.arguments.trials import Workshop, template
+from ckptfix.analysis.arguments.values import is_list
 from ckptfix.analysis.program import CannotBuild, Program
+from ckptfix.analysis.python.functions import Function
 from ckptfix.errors import BadInput, Refusal
 from ckptfix.model import Evidence, Model
 
@@ -34,10 +38,12 @@ def pairs(old: Program, new: Program, evidence: Evidence) -> list[tuple[Model, M
         return [(_exact(old, evidence), _exact(new, Evidence()))]
     if old.spec.is_exact:
         before = [_typed(old, _exact(old, evidence))]
+    elif new.spec.is_exact:
+        before = _instances_like(old, _as_config(new), evidence)
     else:
-        if new.spec.is_exact:
-            evidence = replace(evidence, configs=[*evidence.configs, *_as_config(new)])
         before = _instances(old, evidence)
+    if evidence.states:
+        before = [learning.workable(each) for each in before]
     return [_finished(*pair) for pair in _matched(before, new, evidence)]
 
 
@@ -83,16 +89,21 @@ def _typed(program: Program, model: Model) -> Instance:
     shop = Workshop(form)
     values = given.typed(form, model.name) if name else {}
     if name and form.calls[()].is_open:
-        Start(shop).explore(values)
+        Start(shop, (), lambda *_: None).attempt(values)
     return Instance.typed(shop, model, values)
 
 
-def _as_config(program: Program) -> Iterator[dict[str, object]]:
+def _as_config(program: Program) -> dict[str, Any]:
+    found = _typed(program, _exact(program, Evidence()))
+    return {path[-1]: value for path, value in found.trial.values.items()}
+
+
+def _instances_like(program: Program, typed: dict[str, Any], evidence: Evidence) -> list[Instance]:
     """What was typed for the new model is true of the old one too, unless the checkpoint says no."""
-    expression = str(program.spec.expression)
-    _exact(program, Evidence())
-    if name := given.callee(expression):
-        yield {path[-1]: x for path, x in given.typed(Form(program, name), expression).items()}
+    if evidence.states:
+        with suppress(Refusal):
+            return [learning.told(each, typed) for each in _instances(program, evidence)]
+    return _instances(program, replace(evidence, configs=[*evidence.configs, typed]))
 
 
 def _instances(program: Program, evidence: Evidence) -> list[Instance]:
@@ -146,18 +157,49 @@ def _fitted(program: Program, starts: Sequence[Instance], evidence: Evidence) ->
     best = found[0] if found else starts[-1]
     misfit.check_learned(best)
     alike = [x for x in found if x.fit.is_exact and x.fit.matched == best.fit.matched] or [best]
-    return _only(program, alike, inner)
+    chosen = _only(program, alike, inner, evidence)
+    name, saved = chosen.form.name, chosen.saved
+    if saved and saved.outside and not program.spec.name and (users := _users(program, name)):
+        cause = f"the checkpoint does not fit {users[-1]}; only its part '{saved.prefix[:-1]}' fits {name}"
+        remedy = (
+            f"give {program.spec.file}::{users[-1]} to see why, or ::{name} to fix that part alone"
+        )
+        raise Refusal(program.spec.file, cause, remedy)
+    return chosen
 
 
-def _only(program: Program, alike: Sequence[Instance], inner: Collection[str]) -> Instance:
-    """Of several classes that fit, the one that is neither a part nor a base of another."""
-    classes = [program.classes.get(each.form.name) for each in alike]
-    bases = {base for each in classes if each for base in each.__mro__[1:]}
-    left = [x for x in alike if x.form.name not in inner] or alike
-    left = [x for x in left if program.classes.get(x.form.name) not in bases] or left
-    if len(left) > 1:
-        raise _which(program, "several classes fit the checkpoint", [x.form.name for x in left])
-    return left[0]
+def _users(program: Program, name: str) -> list[str]:
+    """The other classes whose code builds this one, with some arguments if not with all."""
+    return [
+        str(each.defines)
+        for each in program.module.script.statements
+        if each.defines in program.classes.keys() - {name} and re.search(rf"\b{name}\(", each.code)
+    ]
+
+
+def _only(
+    program: Program, alike: Sequence[Instance], inner: Collection[str], evidence: Evidence
+) -> Instance:
+    """Of several classes that fit, the one that a config names, or that is no part of another."""
+    values = [value for config in evidence.configs for value in config.values()]
+    words = [word for each in values for word in (each if is_list(each) else [each])]
+    names = [each.form.name for each in alike]
+    names = [name for name in names if name in words] or names
+    names = [name for name in names if name not in inner] or names
+    names = [name for name in names if not _is_mere_base(program, name, names)]
+    if names[1:]:
+        raise _which(program, "several classes fit the checkpoint", names)
+    return next(each for each in alike if each.form.name == names[0])
+
+
+def _is_mere_base(program: Program, name: str, others: Sequence[str]) -> bool:
+    """Whether another class extends it, and leaves no `forward` of its own behind."""
+    base: Any = program.classes.get(name)
+    for other in (program.classes[each] for each in others if each != name):
+        if issubclass(other, base):
+            own = getattr(base, base.__framework__.entry, None)
+            return not isinstance(own, Function) or own is getattr(other, base.__framework__.entry)
+    return False
 
 
 def _which(program: Program, cause: str, names: Sequence[str]) -> Refusal:
@@ -221,10 +263,7 @@ def _new_roots(old: Instance, new: Program) -> list[str]:
     used |= {base.__name__ for each in new.classes.values() for base in each.__mro__[1:]}
     roots = [x for x in names if x not in used and (x not in built or built[x].tensors)]
     unknown = [name for name in roots if name not in old.form.program.classes] or roots
-    # A class that is built only under some arguments is still named in the code of its user.
-    code = {each.defines: each.code for each in new.module.script.statements if each.is_class}
-    named = {x for x in unknown for user, text in code.items() if user != x and f"{x}(" in text}
-    return [name for name in unknown if name not in named] or unknown
+    return [name for name in unknown if not _users(new, name)] or unknown
 
 
 def _new_root(old: Instance, new: Program) -> str:

@@ -18,7 +18,7 @@ class Number:
     """A number that is an argument, or that stands at some indices in one."""
 
     path: Path
-    indices: tuple[int, ...] = ()
+    indices: tuple[Any, ...] = ()  # Into lists and dicts.
 
     @property
     def paths(self) -> tuple[Path, ...]:
@@ -27,7 +27,7 @@ class Number:
     def read(self, form: Form, values: Values) -> Any:
         value = form.value(values, self.path)
         for index in self.indices:
-            value = value[index] if is_list(value) and index < len(value) else None
+            value = _items(value).get(index)
         return value
 
     def turned(self, form: Form, values: Values, to: Any) -> Values:
@@ -55,18 +55,23 @@ class Length:
 Dial = Number | Length
 
 
-def _with(value: Any, indices: tuple[int, ...], to: Any) -> Any:
+def _items(value: Any) -> dict[Any, Any]:
+    return value if type(value) is dict else dict(enumerate(value)) if is_list(value) else {}
+
+
+def _with(value: Any, indices: tuple[Any, ...], to: Any) -> Any:
     if not indices:
         return to
-    items = list(value)
-    items[indices[0]] = _with(items[indices[0]], indices[1:], to)
-    return type(value)(items)
+    items = {
+        k: _with(x, indices[1:], to) if k == indices[0] else x for k, x in _items(value).items()
+    }
+    return type(value)(items.values()) if is_list(value) else items
 
 
-def places(path: Path, value: Any, indices: tuple[int, ...] = ()) -> Iterator[tuple[Number, Any]]:
+def places(path: Path, value: Any, indices: tuple[Any, ...] = ()) -> Iterator[tuple[Number, Any]]:
     """Each scalar in a value, with its place."""
-    if is_list(value):
-        for index, each in enumerate(value):
+    if is_list(value) or type(value) is dict:
+        for index, each in _items(value).items():
             yield from places(path, each, (*indices, index))
     else:
         yield Number(path, indices), value

@@ -36,6 +36,11 @@ class Fit:
     def is_exact(self) -> bool:
         return not (self.strays or self.unsaved or self.misshapen)
 
+    @property
+    def is_part(self) -> bool:
+        """Whether all that was saved is the model's, even if not all of the model was saved."""
+        return bool(self.matched) and not (self.strays or self.misshapen)
+
 
 def _apart(have: Sequence[int | None] | None, want: Shape) -> float:
     """From 0 to 1: mostly the share of wrong axes, and a little how wrong they are."""
@@ -51,6 +56,8 @@ class Saved:
 
     shapes: Mapping[str, Shape]
     partial: bool = False
+    prefix: str = ""
+    outside: int = 0  # Keys that the state dict holds besides.
 
     @cached_property
     def measures(self) -> dict[Measure, int]:
@@ -112,7 +119,7 @@ def readings(model: Model, evidence: Evidence) -> list[Saved]:
     for state in evidence.states:
         for prefix in _prefixes(state, own):
             inner = {k[len(prefix) :]: v for k, v in state.items() if k.startswith(prefix)}
-            saved = Saved(inner, evidence.partial)
+            saved = Saved(inner, evidence.partial, prefix, len(state) - len(inner))
             if inner and not any(inner == other.shapes for _, other in found):
                 found.append((len(own & saved.templates.keys()), saved))
     return [saved for _, saved in sorted(found, key=lambda each: -each[0])]

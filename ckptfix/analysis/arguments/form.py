@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import copy
-import enum
 import inspect
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from ckptfix.analysis.arguments.signatures import (
+    attempt,
+    constructors,
+    is_config_class,
+    parameters_of,
+)
 from ckptfix.analysis.arguments.values import Path, Source, Values, is_plain, same, spell
 from ckptfix.analysis.program import Program
-from ckptfix.analysis.python.attributes import is_scripted
 from ckptfix.analysis.python.functions import Function
 from ckptfix.analysis.python.records import FIELDS, MISSING
 from ckptfix.analysis.python.state import run
-from ckptfix.dataflow.unknown import Unknown
 from ckptfix.errors import Position
-from ckptfix.frameworks.base import Component
 
 DEEPEST_CONFIG = 3
 _GATHERING = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
@@ -47,46 +49,8 @@ class Call:
     maker: Callable[..., Any]
     positional: list[str] = field(default_factory=list)  # What cannot be passed by name.
     is_open: bool = False  # Whether it takes `**kwargs`.
-
-
-def is_config_class(value: Any) -> bool:
-    return (
-        isinstance(value, type)
-        and is_scripted(value)
-        and not issubclass(value, Component | enum.Enum | BaseException)
-    )
-
-
-def attempt(action: Callable[[], Any], otherwise: Any = None) -> Any:
-    """Run script code that may well raise, or not be followed."""
-    with run.anew():
-        try:
-            result = action()
-        except Exception:
-            return otherwise
-    return otherwise if isinstance(result, Unknown) else result
-
-
-def constructors(maker: Any) -> Iterator[Any]:
-    """The function that takes a maker's arguments, then those that `**kwargs` may reach."""
-    if not isinstance(maker, type):
-        yield maker
-        return
-    for base in maker.__mro__:
-        function = vars(base).get("__init__")
-        if function is not None and (is_scripted(base) or issubclass(base, Component)):
-            yield function
-            if not _is_open(function):
-                return
-
-
-def parameters_of(function: Any, is_method: bool) -> list[inspect.Parameter]:
-    signature = attempt(lambda: inspect.signature(function))
-    return list(signature.parameters.values())[is_method:] if signature else []
-
-
-def _is_open(function: Any) -> bool:
-    return any(each.kind is each.VAR_KEYWORD for each in parameters_of(function, False))
+    is_loose: bool = False  # Whether its fields are only known by being read.
+    end: str = ""  # What follows the call's closing bracket.
 
 
 class Form:
@@ -104,6 +68,13 @@ class Form:
 
     def value(self, values: Values, path: Path) -> Any:
         return values[path] if path in values else self.arguments[path].default
+
+    def is_unusual(self, values: Values, path: Path) -> bool:
+        """Whether an argument has another value than it would get if it were left out."""
+        argument = self.arguments.get(path)
+        if argument is None or (argument.required and path not in self.calls):
+            return True
+        return path in values and not same(values[path], argument.default)
 
     def leaves(self, values: Values) -> list[Argument]:
         """The arguments that are no config objects, nor inside one that is passed whole."""
@@ -137,7 +108,7 @@ class Form:
                 parts.append(f"{path[-1]}={text}")
             else:
                 parts.append(f"**{{{spell(path[-1])}: {text}}}")
-        return f"{call.text}({', '.join(parts)})"
+        return f"{call.text}({', '.join(parts)}){call.end}"
 
     def _passed(self, values: Values, at: Path) -> list[Path]:
         wanted = {path[: len(at) + 1] for path in values}
@@ -147,9 +118,18 @@ class Form:
             if path[:-1] == at and (each.required or each.preset or path in wanted)
         ]
 
+    def replace_call(self, at: Path, call: Call | None) -> None:
+        """Make an argument a call without arguments of its own, or no call."""
+        for table in (self.arguments, self.calls):
+            for path in [each for each in table if each[: len(at)] == at and each != at]:
+                del table[path]
+        self.calls.pop(at, None)
+        if call:
+            self.calls[at] = call
+
     def add_call(self, at: Path, text: str, maker: Any, usual: Any = None) -> None:
         """List a maker's arguments. `usual` is the object that is used when none is passed."""
-        self.calls[at] = call = Call(text, maker)
+        self.replace_call(at, call := Call(text, maker))
         for number, function in enumerate(constructors(maker)):
             for parameter in parameters_of(function, isinstance(maker, type)):
                 call.is_open |= not number and parameter.kind is parameter.VAR_KEYWORD
@@ -158,7 +138,7 @@ class Form:
                 self.add_parameter(at, maker, function, parameter, inherited=bool(number))
         for name in call.positional:
             self.arguments[(*at, name)].preset = True
-        if at:
+        if at and is_config_class(maker):
             self._add_attributes(at, usual)
 
     def add_parameter(
@@ -207,7 +187,9 @@ class Form:
         text = config.__name__
         if attempt(lambda: self.lookup(text)) is not config and usual is not None and path[:-1]:
             text = f"type({self.calls[path[:-1]].text}().{path[-1]})"
-        self.add_call(path, text, config, usual)
+        # One that takes no arguments is filled afterwards, which only a build can show.
+        if any(parameters_of(each, is_method=True) for each in constructors(config)):
+            self.add_call(path, text, config, usual)
 
     def _add_attributes(self, at: Path, usual: Any) -> None:
         """What only a finished config object shows: sub-configs, and fields without a parameter."""

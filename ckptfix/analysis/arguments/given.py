@@ -7,7 +7,8 @@ from typing import Any
 
 import libcst as cst
 
-from ckptfix.analysis.arguments.form import Form, attempt
+from ckptfix.analysis.arguments.form import Form
+from ckptfix.analysis.arguments.signatures import attempt
 from ckptfix.analysis.arguments.values import Path, Source, Values, is_list, is_plain, same
 
 DEEPEST_SECTION = 4

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import product
 from typing import Any
 
 from ckptfix.analysis.arguments import given, options
@@ -13,9 +14,9 @@ from ckptfix.analysis.arguments.fit import Fit, Saved, readings
 from ckptfix.analysis.arguments.form import Argument, Form
 from ckptfix.analysis.arguments.search import Search
 from ckptfix.analysis.arguments.starting import Start
-from ckptfix.analysis.arguments.trials import Trial, Workshop
+from ckptfix.analysis.arguments.trials import Trial, Workshop, template
 from ckptfix.analysis.arguments.values import Path, Values, is_integer, same
-from ckptfix.analysis.program import Program
+from ckptfix.analysis.program import CannotBuild, Program
 from ckptfix.model import Evidence, Model
 
 MOST_SEARCHES = 3
@@ -61,11 +62,32 @@ def begin(program: Program, name: str, evidence: Evidence) -> Instance:
     state = evidence.states[0] if evidence.states else {}
     sizes = Counter(size for shape in state.values() for size in shape if size > options.SMALL)
     shop = Workshop(Form(program, name), len(state))
-    plain = Start(shop, [size for size, _ in sizes.most_common()])
-    starts = list(_configured(plain, evidence))
-    if not (starts and (starts[0].fit.is_exact or not evidence.states)):
-        starts.append(_placed(shop, plain.find({}), {}, evidence))
-    return min(starts, key=lambda each: each.fit.distance)
+    start = Start(shop, [size for size, _ in sizes.most_common()], partial(_part_by_fit, evidence))
+    found = list(_configured(start, evidence))
+    if found and (found[-1].fit.is_part or not evidence.states):
+        return found[-1]
+    try:
+        found.append(_placed(shop, start.find({}), {}, evidence))
+    except CannotBuild:
+        if not found:
+            raise
+    return min(found, key=lambda each: each.fit.distance)
+
+
+def _part_by_fit(
+    evidence: Evidence, path: Path, names: Sequence[str], build: Callable[[str], Trial | None]
+) -> str | None:
+    """The one class that supplies the most keys. Among equals, the argument's namesake."""
+    saved = {template(key) for state in evidence.states for key in state}
+
+    def merit(name: str) -> tuple[int, bool]:
+        own = {template(key) for key in trial.shapes} if (trial := build(name)) else set()
+        found = sum(any(f".{key}".endswith(f".{each}") for key in saved) for each in own)
+        return 2 * found - len(own) if saved else 0, path[-1].replace("_", "") in name.lower()
+
+    merits = {name: merit(name) for name in names}
+    best = [name for name in names if merits[name] == max(merits.values())]
+    return None if best[1:] else best[0]
 
 
 def _placed(shop: Workshop, trial: Trial, stated: Values, evidence: Evidence) -> Instance:
@@ -75,36 +97,46 @@ def _placed(shop: Workshop, trial: Trial, stated: Values, evidence: Evidence) ->
 
 
 def _configured(start: Start, evidence: Evidence) -> Iterator[Instance]:
-    if not evidence.configs:
-        return
-    shop, form = start.shop, start.form
-    start.explore()
-    seen = []
-    for configs in (evidence.configs, evidence.configs[:1]):
-        for whole in (False, True):
-            stated: Values = {}
-            for config in reversed(configs):
-                stated = {**stated, **given.configured(form, config, whole)}
-            if stated and stated not in seen:
-                seen.append(stated)
-                if trial := start.attempt(_unusual(form, stated)):
-                    yield (found := _placed(shop, trial, stated, evidence))
-                    if found.fit.is_exact:
-                        return
+    """The model under all the configs, then under the most trusted alone."""
+    form, seen = start.form, []
 
+    def stated(configs: Sequence[Mapping[str, Any]], whole: bool) -> Values:
+        each = (given.configured(form, config, whole) for config in reversed(configs))
+        return {path: value for values in each for path, value in values.items()}
 
-def _unusual(form: Form, values: Values) -> Values:
-    arguments = form.arguments
-    return {
-        path: value
-        for path, value in values.items()
-        if arguments[path].required or not same(value, arguments[path].default)
-    }
+    def passed(configs: Sequence[Mapping[str, Any]], whole: bool) -> Values:
+        values = stated(configs, whole)
+        return {path: value for path, value in values.items() if form.is_unusual(values, path)}
+
+    for way in product((evidence.configs, evidence.configs[:1]), (False, True)):
+        if evidence.configs and stated(*way) not in seen:
+            trial = start.complete(partial(passed, *way))
+            seen.append(stated(*way))
+            if trial and seen[-1]:
+                yield (found := _placed(start.shop, trial, seen[-1], evidence))
+                if found.fit.is_part:
+                    return
 
 
 def learn(start: Instance, evidence: Evidence) -> Instance:
     """The nearest model to the checkpoint that a bounded search finds."""
     shop, best = start.shop, start
+    if start.stated and start.saved:
+        trial = Search(shop, start.saved, start.trial, held=start.stated).sketch()
+        best = _placed(shop, trial, {}, evidence)
+    best = _searched(best, evidence)
+    stated = {path: value for path in start.stated if (value := start.value(path)) is not None}
+    changed = {path: value for path, value in stated.items() if not same(value, best.value(path))}
+    if changed:
+        # Keys that are missing do not disprove a config. Other shapes do: it is another model's.
+        restored = shop.vary(best.trial, changed)
+        if restored and (configured := replace(best, trial=restored)).fit.is_part:
+            best, changed = configured, {}
+    best = replace(best, stated=frozenset() if changed else start.stated)
+    return _tidied(best) if best.fit.is_part else best
+
+
+def _searched(best: Instance, evidence: Evidence) -> Instance:
     searched: list[Saved] = []
     while best.saved and not best.fit.is_exact and len(searched) < MOST_SEARCHES:
         # Which state dict is meant may only become clear as the model takes shape.
@@ -113,21 +145,42 @@ def learn(start: Instance, evidence: Evidence) -> Instance:
         if saved is None or (searched and not saved.fit(best.trial.model).matched):
             break
         searched.append(saved)
-        trial = Search(shop, saved, best.trial, others=states).run()
-        found = _placed(shop, trial, {}, evidence)
+        trial = Search(best.shop, saved, best.trial, others=states).run()
+        found = _placed(best.shop, trial, {}, evidence)
         if found.fit.is_exact or found.fit.distance < best.fit.distance:
             best = found
-    best = _tidied(best, start.stated) if best.fit.is_exact else best
-    # A config that the checkpoint contradicts is another model's, and settles nothing.
-    before, after = start.trial.values, best.trial.values
-    stated = [path for path in start.stated if shop.form.value(before, path) is not None]
-    agrees = all(same(shop.form.value(before, p), shop.form.value(after, p)) for p in stated)
-    return replace(best, stated=start.stated if agrees else frozenset())
+    return best
 
 
-def _tidied(found: Instance, stated: frozenset[Path]) -> Instance:
+def told(found: Instance, config: Mapping[str, Any]) -> Instance:
+    """The same model, with those of a config's values that change no key and no shape."""
+    values, trial = given.configured(found.form, config), found.trial
+    for changes in (values, *({path: value} for path, value in values.items())):
+        other = found.shop.vary(trial, changes)
+        trial = other if other and other.shapes == trial.shapes else trial
+    agreed = {p for p, value in values.items() if same(value, found.form.value(trial.values, p))}
+    return replace(found, trial=trial, stated=found.stated | agreed)
+
+
+def workable(found: Instance) -> Instance:
+    """Replace an assumed count with which `forward` fails, as 12 heads do for a width of 20."""
+    shop, best = found.shop, found.trial
+    sizes = Counter(size for shape in best.shapes.values() for size in shape or () if size)
+    width = next((size for size, _ in sizes.most_common() if size > 1), 1)
+    for argument in found.assumed:
+        value = found.value(argument.path)
+        is_shown = not is_integer(value) or (argument.path in best.values or value in sizes)
+        if not is_shown and value > 1 and width % value and best.model.dataflow().failures:
+            divisors = [each for each in (2, 3, 1) if width % each == 0][:1]
+            other = _unseen_change(shop, best, argument.path, divisors)
+            if len(other.model.dataflow().failures) < len(best.model.dataflow().failures):
+                best = other
+    return replace(found, trial=best)
+
+
+def _tidied(found: Instance) -> Instance:
     """Undo the moves that the fit does not need, and make the remaining guesses harmless."""
-    shop, trial = found.shop, found.trial
+    shop, trial, stated = found.shop, found.trial, found.stated
     for path in [each for each in trial.values if each not in stated]:
         argument = shop.form.arguments[path]
         if not argument.required:

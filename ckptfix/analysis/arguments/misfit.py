@@ -16,7 +16,7 @@ MOST_KEYS = 3
 def is_usable(model: Model, fit: Fit) -> bool:
     """Whether only buffers are lacking, if anything is: the plan may have no need of them."""
     lacks_weights = any(model.tensors[key].parameter for key in fit.unsaved)
-    return bool(fit.matched) and not (fit.strays or fit.misshapen or lacks_weights)
+    return fit.is_part and not lacks_weights
 
 
 def check_typed(file: str, model: Model, evidence: Evidence) -> None:

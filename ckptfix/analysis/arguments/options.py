@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from ckptfix.analysis.arguments.form import Argument, Form, attempt
+from ckptfix.analysis.arguments.form import Argument, Form
+from ckptfix.analysis.arguments.signatures import attempt
 from ckptfix.analysis.arguments.values import Source, is_integer, is_list, is_number, is_plain, same
 from ckptfix.analysis.python.functions import Function
 
@@ -25,13 +26,16 @@ def neighbours(value: Any) -> list[Any]:
     if value <= 0:
         return [2]
     halves = [value // 2] if value > 1 else []
-    return [*halves, 2 * value] if value % 2 == 0 and value > 2 else [2 * value, *halves]
+    # Growing by a factor of three cannot cancel out against another number's half.
+    return [*halves, 2 * value] if value % 2 == 0 and value > 2 else [3 * value, 2 * value, *halves]
 
 
 def nudged(value: Any) -> Any:
     """A value with each of its numbers changed."""
     if is_list(value):
         return type(value)(map(nudged, value))
+    if type(value) is dict:
+        return {key: nudged(each) for key, each in value.items()}
     return neighbours(value)[0] if is_number(value) else value
 
 

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import Any
 
-from ckptfix.analysis.arguments import options
 from ckptfix.analysis.arguments.dials import Number, dials
 from ckptfix.analysis.arguments.learning import Instance
 from ckptfix.analysis.arguments.mending import turned
-from ckptfix.analysis.arguments.trials import COUNT, Trial, Workshop
+from ckptfix.analysis.arguments.trials import COUNT, Trial
 from ckptfix.analysis.arguments.values import is_integer
 
 DEPTHS = (2, 3, 5, 4, 7, 6)

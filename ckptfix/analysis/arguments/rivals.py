@@ -15,7 +15,7 @@ from itertools import islice
 from typing import Any
 
 from ckptfix.analysis.arguments import options
-from ckptfix.analysis.arguments.carrying import Tally
+from ckptfix.analysis.arguments.accounting import Tally
 from ckptfix.analysis.arguments.coupling import other_fits
 from ckptfix.analysis.arguments.fit import Saved
 from ckptfix.analysis.arguments.form import Argument
@@ -99,7 +99,8 @@ class _Rivals:
         if variation.is_new:  # A value with which the new code computes something else is no rival.
             return verdict is Verdict.DIFFERENT
         if verdict is Verdict.INCOMPLETE:  # It may be the assumed value that hides the difficulty.
-            is_shared = variation.path in self.new.namesakes.values()
+            code = self.new.form.program.module.script.text
+            is_shared = variation.path in self.new.namesakes.values() and variation.path[-1] in code
             return is_shared and self._is_degenerate(self.old.value(variation.path))
         return verdict in (Verdict.DIFFERENT, Verdict.WORSE)
 

@@ -58,6 +58,11 @@ class Search:
             self._reach.clear()  # What a move does may depend on the moves made since.
         return self.best
 
+    def sketch(self) -> Trial:
+        """As near as the quickest moves get."""
+        self._descend(self._substitute, self._solve, self._switch)
+        return self.best
+
     def refit(self) -> Trial | None:
         """Make up for a held argument with the other numbers alone."""
         self._descend(self._solve, self._trade)

@@ -1,90 +1,86 @@
-"""First values for the arguments that have no default: any with which the model can be built."""
+"""First values for the arguments that have no default: any with which the model can be built.
+
+An argument of unknown kind is given a number with a type of its own. If it should have been no
+number, the error that follows names that type, and tells what was done to it.
+"""
 
 from __future__ import annotations
 
-import inspect
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from ckptfix.analysis.arguments import loose, options
-from ckptfix.analysis.arguments.form import (
-    Argument,
-    attempt,
-    constructors,
-    is_config_class,
-    parameters_of,
-)
+from ckptfix.analysis.arguments import kinds, loose, options
+from ckptfix.analysis.arguments.form import Argument
 from ckptfix.analysis.arguments.options import SMALL
+from ckptfix.analysis.arguments.signatures import constructors, parameters_of, watching
 from ckptfix.analysis.arguments.trials import Trial, Workshop
 from ckptfix.analysis.arguments.values import Path, Source, Values, is_plain
 from ckptfix.analysis.program import CannotBuild
 from ckptfix.analysis.python.attributes import is_scripted
 
-MOST_ROUNDS = 40
+MOST_ROUNDS = 60
 MOST_GUESSES = 120
-MOST_STEPS = 200_000
-_LISTS: list[Any] = [
-    [SMALL] * 4,
-    *([SMALL] * length for length in (2, 3, 5, 8)),
-    ["a"],
-    *([(SMALL,) * width] * 2 for width in (2, 3, 4)),
-]
+MOST_NONES = 12
+MOST_STEPS = 200_000  # Of a build with guesses.
 _SIZES = (2, 32, 1, 64, 0.5, 96)
+_LACKING = re.compile(r"(?:lacks the|required \w+) arguments?:? '(\w+)'")
+
+# Which of some classes to pass an instance of, given a way to build the model with each.
+ChoosePart = Callable[[Path, Sequence[str], Callable[[str], Trial | None]], str | None]
 
 
 class Start:
-    """An argument of unknown kind is first given a number of a type of its own.
-
-    If it was no number, the error that follows names that type, and tells what was done to it.
-    """
-
-    def __init__(self, shop: Workshop, sizes: Sequence[int] = ()) -> None:
-        self.shop, self.form, self.sizes = shop, shop.form, sizes
+    def __init__(self, shop: Workshop, sizes: Sequence[int], choose_part: ChoosePart) -> None:
+        """`sizes` are those that the model is known to have, the commonest first."""
+        self.shop, self.form = shop, shop.form
+        self._sizes, self._choose_part = sizes, choose_part
         self._marked: dict[str, Path] = {}
         self._guesses: dict[Path, list[Any]] = {}
-        self._is_marking = self._has_looked = False
+        self._settled: set[tuple[str, Path]] = set()  # What has been looked into, and for which.
+        self._is_marking = False
 
     def find(self, given: Values) -> Trial:
         """Build with these values and guesses for what else is required, or raise `CannotBuild`."""
         if trial := self.attempt(given):
             return trial
-        trial = self._insist(given)
+        try:
+            trial = self.shop.insist(given)
+        except CannotBuild as error:
+            raise self._unbuildable(given, error) from None
         self._look_inside(trial)
         return trial
 
-    def explore(self, given: Values | None = None) -> None:
-        """Complete the form, if some of its arguments show only in a build."""
-        unsaid = any(not each.annotation for each in self._required(given or {}))
-        if unsaid or self.form.calls[()].is_open:
-            self.attempt(given or {})
+    def complete(self, values: Callable[[], Values]) -> Trial | None:
+        """Build with values that depend on the form, again and again while a build adds to it."""
+        while True:
+            known = list(self.form.arguments.values())
+            trial = self.attempt(values())
+            if known == list(self.form.arguments.values()):
+                return trial
 
     def attempt(self, given: Values) -> Trial | None:
-        self._is_marking = True
-        for _ in range(MOST_ROUNDS):
-            for argument in self._required(given):
-                if argument.default is None:
-                    argument.default = self._by_annotation(argument)
-            trial = self._build(given)
-            if not any(map(self._learn_from, self.shop.complaints)):
-                break
-        self._is_marking = False
-        for argument in self.form.arguments.values():
-            if type(argument.default).__name__ in self._marked:
-                argument.default, trial = SMALL, None
+        trial = self._find_kinds(given)
         if self._required(given) and (not trial or trial.faults):
             trial = self._guess_again(given)
         if trial:
             self._look_inside(trial)
         return trial
 
+    def _required(self, given: Values) -> list[Argument]:
+        return [x for x in self.form.leaves(given) if x.required and x.path not in given]
+
     def _build(self, given: Values) -> Trial | None:
+        for argument in self._required(given):
+            if argument.default is None:
+                self._suggest(argument, kinds.by_annotation(self.form, argument))
         is_guessed = bool(self._required(given))
         return self.shop.afresh(given, MOST_STEPS) if is_guessed else self.shop.afresh(given)
 
-    def _required(self, given: Values) -> list[Argument]:
-        return [x for x in self.form.leaves(given) if x.required and x.path not in given]
+    def _suggest(self, argument: Argument, guesses: list[Any]) -> None:
+        argument.default = guesses[0] if guesses else self._mark(argument.path)
+        if guesses[1:]:
+            self._guesses[argument.path] = guesses[1:]
 
     def _mark(self, path: Path) -> Any:
         if not self._is_marking:
@@ -93,97 +89,103 @@ class Start:
         self._marked[name] = path
         return type(name, (int,), {})(SMALL)
 
-    def _by_annotation(self, argument: Argument) -> Any:
-        written = re.findall(r"\w+", argument.annotation.lower())
-        words = [each for each in written if each not in ("optional", "union", "typing")]
-        if "int" in re.findall(
-            r"\w+", re.sub(r"(?i)(list|tuple|sequence|dict)\[.*?\]", "", argument.annotation)
-        ):
-            return SMALL
-        if words[:1] == ["bool"]:
-            return False
-        if words[:1] == ["float"]:
-            self._guesses[argument.path] = [1.0, float(SMALL)]
-            return 0.5
-        if words[:1] in (["str"], ["literal"]):
-            return self._first_of(argument, [*options.words(self.form, argument, None), "a"])
-        if words[:1] in (["list"], ["tuple"], ["sequence"], ["iterable"]):
-            fixed = words[0] == "tuple" and words[1:] and "..." not in argument.annotation
-            first = [(SMALL,) * len(words[1:])] if fixed else [["a"]] * (words[1:] == ["str"])
-            return self._first_of(argument, [*first, *_LISTS])
-        return self._mark(argument.path)
+    def _once(self, what: str, path: Path) -> bool:
+        is_first = (what, path) not in self._settled
+        self._settled.add((what, path))
+        return is_first
 
-    def _first_of(self, argument: Argument, guesses: list[Any]) -> Any:
-        self._guesses[argument.path] = guesses[1:]
-        return guesses[0]
+    # Kinds.
+
+    def _find_kinds(self, given: Values) -> Trial | None:
+        was_marking, self._is_marking = self._is_marking, True
+        for _ in range(MOST_ROUNDS):
+            trial = self._build(given)
+            complaints = self.shop.complaints
+            if not (
+                any(map(self._learn_from, complaints))
+                or self._replace_none(given, complaints)
+                or self._adopt_class()
+                or self._add_part(given)
+            ):
+                break
+        self._is_marking = was_marking
+        marked = [
+            x for x in self.form.arguments.values() if type(x.default).__name__ in self._marked
+        ]
+        for argument in marked:
+            argument.default = SMALL
+        return self._build(given) if marked else trial
 
     def _learn_from(self, complaint: str) -> bool:
         """Change the kind of the argument that an error blames, if it blames one."""
-        if lacking := re.search(r"(?:lacks the|required \w+) arguments?:? '(\w+)'", complaint):
+        if lacking := _LACKING.search(complaint):
             return self._require(lacking[1])
         blamed = re.search(r"guess\d+x", complaint)
         argument = blamed and self.form.arguments.get(self._marked.get(blamed[0], ()))
         if not (blamed and argument) or type(argument.default).__name__ != blamed[0]:
             return False
-        attribute = re.search(r"has no attribute '(\w+)'", complaint)
-        name = attribute[1] if attribute else ""
-        classes = list(options.classes(self.form))
-        if name in ("items", "values", "keys"):
-            guess: Any = {"a": SMALL}
-        elif name == "get" or "mapping" in complaint or self._is_read_by_key(argument, complaint):
-            loose.add_dict(self.form, argument.path, self._mark)
-            guess = SMALL
-        elif name in ("append", "insert", "copy", "pop", "extend"):
-            guess = self._first_of(argument, _LISTS)
-        elif hasattr(str, name):
-            guess = self._first_of(argument, [*options.words(self.form, argument, None), "a"])
-        elif name:
-            having = [x for x in classes if hasattr(self.form.program.classes.get(x.text), name)]
-            guess = self._first_of(argument, having) if having else self._add_config(argument, name)
-        elif "not callable" in complaint:
-            guess = self._first_of(argument, classes or [SMALL])
-        elif re.search(r"iterable|subscriptable|len\(|reversible|list|tuple", complaint):
-            guess = self._first_of(argument, _LISTS)
-        else:
-            guess = self._first_of(
-                argument, [*options.words(self.form, argument, None), "a", SMALL]
-            )
-        argument.default = guess
+        found = kinds.by_complaint(self.form, argument, complaint)
+        self._suggest(argument, found if isinstance(found, list) else [SMALL])
+        if not isinstance(found, list) and not self._add_part_at(argument, {}):
+            add = loose.add_dict if found is dict else loose.add_namespace
+            add(self.form, argument.path, self._mark)
         return True
-
-    def _is_read_by_key(self, argument: Argument, complaint: str) -> bool:
-        text = self.form.program.module.script.text
-        by_key = re.search(rf"\b{re.escape(argument.name)}[\"']?\]?\[[\"']", text)
-        return "subscriptable" in complaint and bool(
-            by_key or "dict" in argument.annotation.lower()
-        )
 
     def _require(self, name: str) -> bool:
         """Something that `**kwargs` or `**config` has to supply."""
         form = self.form
-        passed_on = [x for x in form.arguments.values() if x.name == name and x.inherited]
+        passed_on = [x.path[:-1] for x in form.arguments.values() if x.name == name and x.inherited]
         dicts = [at for at, call in form.calls.items() if call.text == "dict"]
-        for at in [*(x.path[:-1] for x in passed_on), *dicts, *[()] * form.calls[()].is_open]:
+        for at in [*passed_on, *dicts, *[()] * form.calls[()].is_open]:
             argument = form.arguments.setdefault((*at, name), Argument((*at, name), None))
             if not argument.required:
                 argument.required, argument.inherited = True, False
                 return True
         return False
 
-    def _add_config(self, argument: Argument, field: str) -> int:
-        """The config class at hand that has this field, or else a bare namespace."""
-        script = self.form.program.module.script
-        own = [each.defines for each in script.statements if each.is_class and each.defines]
-        imported = re.findall(r"\b[A-Z]\w+", " ".join(re.findall(r"import (.*)", script.text)))
-        for name in dict.fromkeys(own + imported):
-            config = attempt(lambda: self.form.lookup(name))  # noqa: B023
-            if is_config_class(config):
-                fields = [p.name for f in constructors(config) for p in parameters_of(f, True)]
-                if field in fields:
-                    self.form.add_call(argument.path, name, config)
-                    return SMALL
-        loose.add_namespace(self.form, argument.path, self._mark)
-        return SMALL
+    def _replace_none(self, given: Values, complaints: list[str]) -> bool:
+        """Require an argument whose default of None the code cannot work with."""
+        count = sum("None" in each for each in complaints)
+        unset = [x for x in self.form.leaves(given) if x.default is None and x.path not in given]
+        for argument in [x for x in unset if not x.inherited][:MOST_NONES] if count else ():
+            if self._once("none", argument.path):
+                self.shop.afresh({**given, argument.path: SMALL}, MOST_STEPS)
+                after = self.shop.complaints
+                # An error that the value itself raises at once shows nothing.
+                if sum("None" in x for x in after) < count and self.shop.root is not None:
+                    argument.required = True
+                    return True
+        return False
+
+    def _adopt_class(self) -> bool:
+        namespaces = [at for at, x in self.form.calls.items() if x.is_loose and x.text != "dict"]
+        return any(
+            self._once("class", x) and loose.adopt_class(self.form, x, self._mark)
+            for x in namespaces
+        )
+
+    def _add_part(self, given: Values) -> bool:
+        return any(self._add_part_at(each, given) for each in self._required(given))
+
+    def _add_part_at(self, argument: Argument, given: Values) -> bool:
+        """Pass a module, as a wrapper takes its backbone."""
+        form, path = self.form, argument.path
+        if path[1:] or argument.default != SMALL or not self._once("part", path):
+            return False
+
+        def with_part(name: str) -> Trial | None:
+            form.add_call(path, name, form.program.classes[name])
+            return self._build(given)
+
+        names = kinds.parts_for(form, argument)
+        chosen = self._choose_part(path, names, with_part) if names[1:] else next(iter(names), None)
+        trial = with_part(chosen) if chosen else None
+        if trial and any(x.path and x.class_name == chosen for x in trial.model.modules.values()):
+            return True
+        form.replace_call(path, None)
+        return False
+
+    # Values.
 
     def _guess_again(self, given: Values) -> Trial | None:
         """Try other guesses, one at a time, and keep those with which the build gets further."""
@@ -194,9 +196,12 @@ class Start:
             return (whole, -len(self.shop.complaints), 0 if whole else self.shop.progress), trial
 
         (score, best), left = build(), MOST_GUESSES
-        while not best or best.faults:
+        before = None
+        while score != before:
             before = score
             for group, guess in self._other_guesses(given):
+                if (left := left - 1) < 0 or (best and not best.faults):
+                    return best
                 kept = [each.default for each in group]
                 for argument in group:
                     argument.default = guess
@@ -206,10 +211,6 @@ class Start:
                 else:
                     for argument, default in zip(group, kept):
                         argument.default = default
-                if (left := left - 1) < 0 or (best and not best.faults):
-                    return best
-            if score == before:
-                break
         return best
 
     def _other_guesses(self, given: Values) -> Iterator[tuple[list[Argument], Any]]:
@@ -217,75 +218,41 @@ class Start:
         numbers = [each for each in required if each.path not in self._guesses]
         for argument in required:
             yield from (([argument], guess) for guess in self._guesses.get(argument.path, ()))
-        for size in (*self.sizes[:2], *_SIZES):
+        for size in (*self._sizes[:2], *_SIZES):
             yield from (([argument], size) for argument in numbers)
             if size in _SIZES[:2] and numbers[1:]:
                 yield numbers, size
         for argument in numbers:
             yield from (([argument], word) for word in options.words(self.form, argument, None))
         for argument in required:
-            if isinstance(argument.default, list) and argument.default[:1] == [SMALL]:
-                yield from (
-                    ([argument], [x] * len(argument.default)) for x in (32, *self.sizes[:1])
-                )
+            if isinstance(items := argument.default, list) and items[:1] == [SMALL]:
+                yield from (([argument], [size] * len(items)) for size in (32, *self._sizes[:1]))
 
-    def _insist(self, given: Values) -> Trial:
-        try:
-            return self.shop.insist(given)
-        except CannotBuild as error:
-            if not (needed := [each.name for each in self._required(given)]):
-                raise
-            example = self.form.spell(
-                {**given, **{x.path: Source("...") for x in self._required(given)}}
-            )
-            cause = f"no values were found for {', '.join(needed)} ({error.cause})"
-            remedy = f"pass them, as in '{self.form.program.spec.file}::{example}'"
-            raise CannotBuild(error.where, cause, remedy) from None
+    def _unbuildable(self, given: Values, error: CannotBuild) -> CannotBuild:
+        if not (needed := self._required(given)):
+            return error
+        example = self.form.spell({**given, **{each.path: Source("...") for each in needed}})
+        cause = (
+            f"no values were found for {', '.join(each.name for each in needed)} ({error.cause})"
+        )
+        remedy = f"pass them, as in '{self.form.program.spec.file}::{example}'"
+        return CannotBuild(error.where, cause, remedy)
 
     def _look_inside(self, trial: Trial) -> None:
         """Learn where `**kwargs` go, and what is passed there when they are empty."""
-        form, root = self.form, self.shop.root
-        maker = form.calls[()].maker
-        if self._has_looked or not (form.calls[()].is_open and root and is_scripted(root)):
+        form, root = self.form, trial.root
+        if not (form.calls[()].is_open and root and is_scripted(root) and self._once("kwargs", ())):
             return
-        self._has_looked = True
-        functions = list(constructors(root))[maker is root :]
-        if not functions:
-            return
-        with _watching(root, functions) as calls:
+        functions = list(constructors(root))[form.calls[()].maker is root :]
+        with watching(root, functions) as calls:
             self.shop.afresh(trial.values)
         for function in functions:
             for parameter in parameters_of(function, is_method=True):
-                is_new = (path := (parameter.name,)) not in form.arguments
                 form.add_parameter((), root, function, parameter, inherited=True)
-                argument = form.arguments.get(path)
-                if argument and (is_new or argument.inherited):
+                argument = form.arguments.get((parameter.name,))
+                if argument and argument.inherited and argument.path not in trial.values:
                     passed = calls.get(function, {}).get(parameter.name, argument.default)
                     if is_plain(passed) or callable(passed):
                         argument.default, argument.inherited = passed, False
-
-
-@contextmanager
-def _watching(cls: type, functions: list[Any]) -> Iterator[dict[Any, dict[str, Any]]]:
-    """Record the arguments of the first call of each of a class's constructors."""
-    calls: dict[Any, dict[str, Any]] = {}
-
-    def watched(function: Any) -> Any:
-        def __init__(*args: Any, **kwargs: Any) -> Any:
-            calls.setdefault(function, {**dict(zip(names, args)), **kwargs})
-            return function(*args, **kwargs)
-
-        every = parameters_of(function, is_method=False)
-        names = [x.name for x in every if x.kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD]
-        return __init__
-
-    owners = {
-        x: f for x in cls.__mro__ if is_scripted(x) and (f := vars(x).get("__init__")) in functions
-    }
-    for owner, function in owners.items():
-        type.__setattr__(owner, "__init__", watched(function))
-    try:
-        yield calls
-    finally:
-        for owner, function in owners.items():
-            type.__setattr__(owner, "__init__", function)
+                elif argument:
+                    argument.inherited = False

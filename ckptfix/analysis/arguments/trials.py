@@ -76,6 +76,7 @@ class Trial:
     model: Model
     faults: frozenset[str]  # Operations that failed, and of which the interpreter made gaps.
     steps: int
+    root: type | None = None  # The model's class.
 
     @cached_property
     def shapes(self) -> Shapes:
@@ -149,7 +150,7 @@ class Workshop:
         failures: list[Any] = []
 
         def make() -> Any:
-            run.steps, self.complaints = head_start, []
+            run.steps, self.complaints, self.root = head_start, [], None
             try:
                 root = self.form.make(values)
             except Exception as error:
@@ -171,7 +172,9 @@ class Workshop:
         model = self.form.program.build(self.form.spell(values), make)
         self.effort += EFFORT_OF_A_TENSOR * len(model.tensors)
         model = replace(model, name=self.form.spell(values))  # A loose config may have grown.
-        return Trial(values, model, frozenset(each.text for each in failures), self.progress)
+        return Trial(
+            values, model, frozenset(each.text for each in failures), self.progress, self.root
+        )
 
 
 class Budget:

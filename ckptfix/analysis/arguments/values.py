@@ -61,3 +61,12 @@ def spell(value: Any) -> str:
     if isinstance(value, float) and value - value != 0:
         return f'float("{value}")'
     return repr(value)
+
+
+def kind_of(value: Any) -> str | None:
+    """What a value is, or a list is a list of. None if that does not show."""
+    if is_list(value):
+        return kind_of(value[0]) if value else None
+    if value is None or is_number(value):
+        return None if value is None else "number"
+    return type(value).__name__ if is_plain(value) else "class"
