@@ -13,7 +13,7 @@ from ckptfix.matching.channels import Channels, Unclear
 from ckptfix.matching.judging import Link
 from ckptfix.matching.sites import Site
 from ckptfix.matching.stock import Selection
-from ckptfix.recipes import Concat, Permute, Recipe, Reshape, Shape, Slice
+from ckptfix.recipes import Concat, Permute, Recipe, Reshape, Shape, Slice, Stack
 
 
 def _stored_axis(leaf_axes: Sequence[Axis], digit: Digit) -> int | None:
@@ -201,6 +201,12 @@ def _assemble(pieces: Sequence[tuple[Selection, Piece]], shape: Shape) -> Recipe
     placed = [index for rows in ordered for index in rows]
     if sorted(placed) != list(range(shape[axis])):
         raise Unclear("only some of its rows have a source")
+    if len(ordered) == shape[axis] and all(len(p.old_shape) < len(shape) for _, p in pieces):
+        inner = (*shape[:axis], *shape[axis + 1 :])
+        layers = (
+            [(_without(axis, rest), piece) for rest, piece in groups[rows]] for rows in ordered
+        )
+        return Stack(tuple(_assemble(each, inner) for each in layers), axis)
     made = [
         _assemble(groups[rows], (*shape[:axis], len(rows), *shape[axis + 1 :])) for rows in ordered
     ]
@@ -208,6 +214,10 @@ def _assemble(pieces: Sequence[tuple[Selection, Piece]], shape: Shape) -> Recipe
     if placed == sorted(placed):
         return joined
     return sliced(joined, axis, sorted(range(len(placed)), key=placed.__getitem__))
+
+
+def _without(axis: int, selection: Selection) -> Selection:
+    return tuple((at - (at > axis), indices) for at, indices in selection)
 
 
 def _joined(parts: Sequence[Recipe], axis: int) -> Recipe:

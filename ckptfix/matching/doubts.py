@@ -9,7 +9,7 @@ from glob import escape
 
 from ckptfix.dataflow.axes import Source
 from ckptfix.dataflow.graph import Depends, Node
-from ckptfix.matching.alignment import Alignment, View
+from ckptfix.matching.alignment import Alignment
 from ckptfix.matching.answers import ROOT
 from ckptfix.matching.channels import Origins
 from ckptfix.matching.drafting import Draft, locate
@@ -18,6 +18,7 @@ from ckptfix.matching.judging import Link
 from ckptfix.matching.labels import Level
 from ckptfix.matching.namesakes import ancestors
 from ckptfix.matching.stock import Stock
+from ckptfix.matching.view import View
 from ckptfix.model import Gap
 from ckptfix.plan import Answers, Note, Question
 

@@ -24,6 +24,7 @@ from ckptfix.recipes import (
     Reshape,
     Shape,
     Slice,
+    Stack,
     Take,
     WeightNorm,
     shape_of,
@@ -37,6 +38,7 @@ _BASES = {
 }
 _STEPS: dict[type, str] = {
     Concat: "fused",
+    Stack: "stacked",
     Permute: "transposed",
     Reshape: "reshaped",
     WeightNorm: "weight norm removed",

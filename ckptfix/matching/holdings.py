@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 
 from ckptfix.matching.stock import Stock
@@ -70,9 +70,9 @@ class Holdings:
             return [key for key in self.shapes if under(key, stock.path)]
         return [key for each in stock.tensors() for key in each.keys]
 
-    def side(self) -> Side:
+    def side(self, absent: Set[Stock]) -> Side:
         model = self.model
-        gone = {key for stock in self.absent for key in stock.keys}
+        gone = {key for stock in absent for key in stock.keys}
         ordered = dict.fromkeys([*model.tensors, *self.shapes])
         shapes = {
             key: self.shapes[key] for key in ordered if key in self.shapes and key not in gone

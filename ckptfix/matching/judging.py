@@ -37,7 +37,7 @@ class Fit(NamedTuple):
 MISFIT = Fit(Level.NONE, Level.NONE)
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, slots=True)
 class Link:
     """An old part that does a new part's job."""
 

@@ -79,8 +79,18 @@ def follow_layers(
     olds, news = dict.fromkeys(left[0]), {stock.path: stock for stock in left[1]}
     by_key = {key: stock for stock in left[1] for key in stock.keys}
 
+    frameworks = old.model.framework, new.model.framework
+
     def take(source: Stock, target: Stock | None) -> None:
-        if target and source in olds and target.path in news and _alike(source, target):
+        # Only a use shows which way round a matrix is, and Paddle's are the other way.
+        unsure = frameworks.count("paddle") == 1 and len(source.shape or ()) == 2
+        if (
+            target
+            and source in olds
+            and target.path in news
+            and _alike(source, target)
+            and not unsure
+        ):
             found.append((source, target))
             del olds[source], news[target.path]
 

@@ -301,6 +301,14 @@ def test_two_raw_inputs_of_unknown_widths_that_trade_places_are_asked(edit):
     edit.asks(old, new)
 
 
+def test_an_answer_takes_a_tensor_whole_however_it_is_sliced(edit):
+    old = model("f=L(4, 6)", "a, b = s.f(x).chunk(2, 1); a * b")
+    new = model("f=L(4, 6)", "a, b, c = s.f(x).chunk(3, 1); a * b + c")
+    plan = edit.plan(old, new, map=dict(edit.asks(old, new)[0].choices[0].map))
+
+    assert (plan.questions, plan.changed) == ((), False)
+
+
 def test_reading_the_other_half_is_asked(edit):
     old, new = (model("a=L(4, 8), f=L()", f"s.f(s.a(x)[:, {x}])") for x in (":4", "4:"))
     edit.asks(old, new)

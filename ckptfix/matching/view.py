@@ -1,0 +1,95 @@
+"""One model's graph, rewritten and charted for matching."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence, Set
+from dataclasses import dataclass
+
+from ckptfix.dataflow.graph import Node
+from ckptfix.matching.channels import Origins
+from ckptfix.matching.fusion import Splitter, compact
+from ckptfix.matching.holdings import Holdings
+from ckptfix.matching.judging import Token
+from ckptfix.matching.labels import LEVELS
+from ckptfix.matching.rewrites import Graph
+from ckptfix.matching.siblings import Merger
+from ckptfix.matching.sites import NEAR, Sites
+from ckptfix.matching.skeleton import Skeleton
+from ckptfix.matching.stock import Part, Stock
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """Rewrites that are tried only for tensors that would otherwise be left over."""
+
+    folded: frozenset[Stock] = frozenset()  # Statistics of old batch norms.
+    unstacked: frozenset[Stock] = frozenset()  # Stacks of experts that are run all at once.
+    unrolled: bool = False  # Whether stacks that a loop indexes are taken apart too.
+    uncut: frozenset[str] = frozenset()  # Keys that stay whole although they are used in slices.
+    merged: frozenset[str] = frozenset()  # Keys that may be read as one with their siblings.
+
+
+class View:
+    """One model under a reading."""
+
+    def __init__(self, held: Holdings, left_out: Set[Stock], reading: Reading) -> None:
+        self.held = held
+        flow = held.model.dataflow(unrolled=True) if reading.unrolled else held.model.dataflow()
+        self.graph = Graph.of(flow, held.stocks, left_out)
+        if reading.folded:
+            self.graph.fold_batch_norms(reading.folded)
+        if reading.merged:
+            Merger(self.graph, reading.merged).merge()
+        splitter = Splitter(self.graph, reading.uncut)
+        splitter.split()
+        splitter.unstack(reading.unstacked)
+        self.stocks = list(dict.fromkeys(self.graph.stocks.values()))
+        self.stand_ins = {each: stock for stock in self.stocks for each in stock.made_of}
+
+    def chart(self, tokens: dict[Hashable, Hashable]) -> None:
+        """Find the sites, once the inputs have the same names as the other model's."""
+        self.sites = Sites(Skeleton(self.graph, tokens))
+        self.parts: dict[Stock, list[Part]] = defaultdict(list)
+        for part in self.sites.of_part:
+            self.parts[part.stock].append(part)
+        self.used = set(self.parts)
+        for stock in self.stocks:
+            self.parts[stock] += _remainder(stock, self.parts[stock])
+
+    def unused_parts(self, stock: Stock) -> list[Part]:
+        return [part for part in self.parts[stock] if part not in self.sites.of_part]
+
+    def is_cut(self, stock: Stock) -> bool:
+        return bool(self.parts[stock][0].selection)
+
+    def origins(self, token: Token) -> Origins:
+        """Tell the operands of concatenations by the weights that they come from."""
+
+        def describe(node: Node | None) -> Sequence[Hashable]:
+            flow = self.sites.skeleton.flows.get(self.graph.current(node)) if node else None
+            if flow is None:
+                return [None] * (len(LEVELS) + 1)
+            if isinstance(flow.anchor, Part):
+                return [token(self.sites.of_part[flow.anchor][0])] * (len(LEVELS) + 1)
+            edges = [edge for edge in self.sites.upstream(flow) if edge.hops <= NEAR]
+            nearest = min((edge.hops for edge in edges), default=0)
+            keys: list[Hashable] = [
+                (flow.label[n], frozenset((token(e.site), e.label[n]) for e in edges))
+                for n in LEVELS
+            ]
+            return [*keys, frozenset(token(e.site) for e in edges if e.hops == nearest)]
+
+        return describe
+
+
+def _remainder(stock: Stock, parts: list[Part]) -> list[Part]:
+    """What no use covers of a stock."""
+    if not parts:
+        return [stock.part()]
+    if all(len(part.selection) == 1 for part in parts):
+        axis = parts[0].selection[0][0]
+        taken = {index for part in parts for index in part.selection[0][1]}
+        if rest := [n for n in range((stock.shape or ())[axis] or 0) if n not in taken]:
+            return [stock.part(((axis, compact(rest)),))]
+    return []
