@@ -85,7 +85,10 @@ class _Widening:
         varied = self._vary(shown)
         self._switch([each for each in switches if each in telling or each not in quiet])
         self._accept([self._cases([size.turned(to)]) for size in sizes for to in size.edges])
-        rewrite = self._with_conditions(self._with_undo(), [x for x in sizes if not x.values])
+        untried = [
+            x for x in sizes if not (x.effect or x in varied) and (x in shown or not x.values)
+        ]
+        rewrite = self._with_conditions(self._with_undo(), untried)
         fixed = dict.fromkeys(name_of(x.dial.paths[0]) for x in shown if x not in varied)
         changes = any(case.plan.changed for case in self.training)
         tried = len(self.training + self.tests)

@@ -27,6 +27,8 @@ from ckptfix.migrations.rules.patterns import ANYTHING
 from ckptfix.model import Evidence, Model
 from ckptfix.plan import Answers, Plan
 
+MOST_EFFORT = 200_000  # Of searching for what the new code calls an old argument.
+
 _INDEX = re.compile(r"(?<![^.])[0-9]+(?![^.])")
 
 
@@ -81,7 +83,7 @@ class Pair:
         else:
             self.old = representative(learning.begin(old, old_text, Evidence()))
             self._new = carry(self.old, new, new_text, Evidence())
-        self.form = self.old.form
+        self.form, self._effort = self.old.form, MOST_EFFORT
         self._samples: dict[str, Sample | None] = {}
         self.base = self._sample(self.old.trial, self._new.trial)
 
@@ -121,10 +123,10 @@ class Pair:
         linked = {self._links[path]: to for path, to in changes.items() if path in self._links}
         new = self._new.shop.vary(self._new.trial, linked)
         try:
-            others = {path: to for path, to in changes.items() if path not in self._links}
-            if others and (self._may_be_renamed or not new):
+            if changes.keys() - self._links.keys() and self._may_be_renamed and self._effort > 0:
                 form = self._new.form
-                new = carry(replace(self.old, trial=old), form.program, form.name, Evidence()).trial
+                found = carry(replace(self.old, trial=old), form.program, form.name, Evidence())
+                new, self._effort = found.trial, self._effort - found.shop.effort
             sample = new and self._sample(old, new)
             return sample if sample and sample.failures <= self.base.failures else None
         except CkptfixError:

@@ -78,7 +78,8 @@ class Reach:
                 before, after = both
                 names = after.unlike(before)
                 for name in names & after.statements.keys() & before.statements.keys():
-                    self.edited[Name(new, name)] = after.edit_since(before, name)
+                    if self._is_model(after, name) or after.is_factory(name):
+                        self.edited[Name(new, name)] = after.edit_since(before, name)
                 self.changed_names += len(names)
                 self.edited_lines += len(after.lines) * bool(names)
                 self._spread(after, dict.fromkeys(names, 0), waiting)
