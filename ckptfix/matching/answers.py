@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from ckptfix.errors import BadInput
-from ckptfix.matching.holdings import Holdings, under
+from ckptfix.matching.holdings import Holdings
 from ckptfix.matching.pairing import unique_pairs
+from ckptfix.matching.paths import under
 from ckptfix.matching.stock import Stock
 from ckptfix.plan import Answers
 

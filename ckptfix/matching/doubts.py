@@ -13,10 +13,10 @@ from ckptfix.matching.alignment import Alignment
 from ckptfix.matching.answers import ROOT
 from ckptfix.matching.channels import Origins
 from ckptfix.matching.drafting import Draft, locate
-from ckptfix.matching.holdings import Holdings, under
+from ckptfix.matching.holdings import Holdings
 from ckptfix.matching.judging import Link
 from ckptfix.matching.labels import Level
-from ckptfix.matching.namesakes import ancestors
+from ckptfix.matching.paths import ancestors
 from ckptfix.matching.stock import Stock
 from ckptfix.matching.view import View
 from ckptfix.model import Gap
@@ -36,7 +36,7 @@ class Unit:
         module = held.model.modules.get(first.layer)
         self.globs: tuple[str, ...]
         whole = len(stocks) > 1 and module and module.builtin and prefix
-        if whole and sum(under(key, prefix) for key in held.model.tensors) == len(self.keys):
+        if whole and held.counts[prefix] == len(self.keys):
             self.name, self.globs = prefix, (f"{escape(prefix)}.*",)
         elif first.block:
             self.name, self.globs = first.path, (f"{escape(first.path)}.*",)
@@ -50,9 +50,8 @@ class Unit:
         return f"{self.name} {list(shape or ())}".replace("None", "?") if known else self.name
 
     def taking(self, old: Unit) -> Answers:
-        if len(self.globs) == 1 and [s.key[len(self.name) :] for s in self.stocks] == [
-            s.key[len(old.name) :] for s in old.stocks
-        ]:
+        leaves = [[s.key[len(unit.name) :] for s in unit.stocks] for unit in (self, old)]
+        if len(self.globs) == 1 and leaves[0] == leaves[1]:
             return Answers(map=((old.name, self.name),))
         return _maps(zip(old.stocks, self.stocks, strict=True))
 
@@ -66,9 +65,8 @@ def _units(stocks: Iterable[Stock], held: Holdings) -> list[Unit]:
     grouped: dict[Hashable, list[Stock]] = defaultdict(list)
     for stock in dict.fromkeys(stocks):
         module = held.model.modules.get(stock.layer)
-        grouped[stock.layer if module and module.builtin and not stock.block else stock].append(
-            stock
-        )
+        together = module and module.builtin and not stock.block
+        grouped[stock.layer if together else stock].append(stock)
     return [Unit(members, held) for members in grouped.values()]
 
 
@@ -112,10 +110,10 @@ def about_leftovers(
             cause = f"{unit.name} may hold weights, and cannot be followed: {first.block.reason}"
         elif ranked:
             names = " or ".join(each.name for each in ranked)
-            why = (
-                "no method uses it" if first not in alignment.new.used else "it is used differently"
-            )
-            if first not in proposed and len(alike) > 1 and first in alignment.new.used:
+            why = "it is used differently"
+            if first not in alignment.new.used:
+                why = "no method uses it"
+            elif first not in proposed and len(alike) > 1:
                 why = "their uses do not tell"
             cause = f"{unit.describe()} could be the old {names}, but {why}"
         elif old := by_name.get(unit.name):

@@ -5,15 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
+from functools import cached_property
 
+from ckptfix.matching.paths import ancestors, under
 from ckptfix.matching.stock import Stock
 from ckptfix.model import Evidence, Model
 from ckptfix.plan import Side
 from ckptfix.recipes import Shape
-
-
-def under(path: str, module: str) -> bool:
-    return not module or path == module or path.startswith(f"{module}.")
 
 
 def saved_state(model: Model, evidence: Evidence) -> Mapping[str, Shape] | None:
@@ -63,6 +61,11 @@ class Holdings:
                 if state is not None and not inside:
                     held.absent.add(held.stocks[gap.identity])
         return held
+
+    @cached_property
+    def counts(self) -> Counter[str]:
+        """How many keys begin with each prefix."""
+        return Counter(prefix for key in self.model.tensors for prefix in ancestors(key))
 
     def keys_in(self, stock: Stock) -> list[str]:
         """The keys in a checkpoint that belong to a stock."""

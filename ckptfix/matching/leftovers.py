@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Set
 
-from ckptfix.matching.holdings import Holdings, under
-from ckptfix.matching.namesakes import ancestors
+from ckptfix.matching.holdings import Holdings
 from ckptfix.matching.pairing import unique_pairs
+from ckptfix.matching.paths import ancestors, under
 from ckptfix.matching.stock import Stock
 
 

@@ -4,21 +4,15 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
+from ckptfix.matching.paths import ancestors
 from ckptfix.matching.sites import Sites
 from ckptfix.matching.stock import Part, Stock
 
 _INDEX = re.compile(r"(?<![^.])\d+(?![^.])")
 
 Namesakes = dict[Part, list[Part]]  # For a new part, the old ones of the same name.
-
-
-def ancestors(path: str) -> Iterator[str]:
-    """The modules around a path, innermost first. The last is the root, which is ""."""
-    while path:
-        path = path.rpartition(".")[0]
-        yield path
 
 
 def _could_be(old: Sites, new: Sites, source: Part, target: Part) -> bool:

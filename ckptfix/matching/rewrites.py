@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ckptfix.dataflow.axes import Join, Mark, Source
 from ckptfix.dataflow.graph import LAYOUT, Dataflow, Depends, Node, in_order
 from ckptfix.matching.stock import Part, Stock
-from ckptfix.recipes import Fold, WeightNorm
+from ckptfix.recipes import WeightNorm
 
 
 @dataclass
@@ -66,28 +66,25 @@ class Graph:
         part.sources = part.sources or sources_of(node)
         return part
 
+    def stand_in(self, stand_ins: Mapping[Node, Stock]) -> None:
+        """Put stocks at these nodes, in place of all those that they are made of."""
+        behind = {each for stock in stand_ins.values() for each in stock.made_of}
+        kept = {node: stock for node, stock in self.stocks.items() if stock not in behind}
+        self.stocks = {**kept, **stand_ins}
+
     def _gather_weight_norms(self) -> None:
         """A weight-normed weight is one stock, so that it can pair with a plain one."""
-        made: dict[tuple[Node, ...], Stock] = {}
-        for node in self.recorded:
-            leaves = tuple(map(leaf_of, node.inputs)) if node.op == "weight_norm" else ()
-            if leaves and all(each in self.stocks for each in leaves):
+        made: dict[tuple[Node, Node], Stock] = {}
+        stand_ins = {}
+        for node in (each for each in self.recorded if each.op == "weight_norm"):
+            leaves = leaf_of(node.inputs[0]), node.inputs[1]
+            if all(each in self.stocks for each in leaves):
                 length, direction = (self.stocks[each] for each in leaves)
-                if leaves not in made:
-                    recipe = WeightNorm(length.recipe, direction.recipe, node.arguments[0])
-                    keys = tuple(map(_plain_name, direction.keys))
-                    path, shape, where = (
-                        _plain_name(direction.path),
-                        direction.shape,
-                        direction.where,
-                    )
-                    made[leaves] = Stock(
-                        keys, path, shape, where, None, None, (length, direction), recipe
-                    )
-                self.stocks[node] = made[leaves]
-        for leaves in made:
-            for each in leaves:
-                self.stocks.pop(each, None)
+                recipe = WeightNorm(length.recipe, direction.recipe, node.arguments[0])
+                keys, path = tuple(map(_plain_name, direction.keys)), _plain_name(direction.path)
+                stock = Stock.standing_for((length, direction), recipe, keys, path, direction.shape)
+                stand_ins[node] = made.setdefault(leaves, stock)
+        self.stand_in(stand_ins)
 
     def _scale_last(self) -> None:
         """Read `scale * x / deviation` as `x / deviation * scale`, as built-in norms have it."""
@@ -110,66 +107,6 @@ class Graph:
         users = self.consumers[node]
         return users[0] if len(users) == 1 else None
 
-    def _vector_step(self, node: Node, op: str) -> tuple[Node, Stock | None]:
-        """Step over `node * vector` or `node + vector`, if that is all that becomes of `node`."""
-        user = self.sole_consumer(node)
-        if user and user.op == op and len(user.inputs) == 2 and user.inputs[0] is node:
-            if stock := self.stocks.get(leaf_of(user.inputs[1])):
-                return user, stock
-        return node, None
-
-    def fold_batch_norms(self, chosen: Set[Stock]) -> bool:
-        """Read each chosen batch norm as part of the layer before it."""
-        folded: dict[tuple[Stock, ...], tuple[Stock, Stock]] = {}
-        stocks = dict(self.stocks)
-        for layer, weight, axis in list(self._layers()):
-            biased, bias = self._vector_step(layer, "add")
-            norm = self.sole_consumer(biased)
-            if not norm or norm.op != "batch_norm" or not isinstance(norm.detail, float):
-                continue
-            statistics = [self.stocks.get(leaf_of(each)) for each in norm.inputs[1:]]
-            if len(statistics) != 2 or not chosen.issuperset(statistics):  # type: ignore[attr-defined]
-                continue
-            mean, variance = (each for each in statistics if each)
-            channels = weight.axes[axis] if layer.op == "product" else layer.axes[1]
-            if not any(a.equals(channels) for a, _ in norm.joins):
-                continue
-            scaled, scale = self._vector_step(norm, "mul")
-            last, shift = self._vector_step(scaled, "add")
-            if any(
-                len(self.consumers[leaf_of(n)]) != len(self.consumers[weight])
-                for n in norm.inputs[1:]
-            ):
-                continue  # The layer is also used without its norm.
-            kernel = self.stocks[weight]
-            if (kernel, mean) not in folded:
-                folded[kernel, mean] = _folded(
-                    kernel, axis, bias, mean, variance, norm.detail, scale, shift
-                )
-            stocks[weight], stocks[leaf_of(norm.inputs[1])] = folded[kernel, mean]
-            operands = (layer, norm.inputs[1])
-            self.replaced[last] = Node("add", operands, (), last.axes, last.depends, pointwise=True)
-            self.replaced[last].joins = norm.joins
-        behind = {each for pair in folded.values() for stock in pair for each in stock.made_of}
-        self.stocks = {node: stock for node, stock in stocks.items() if stock not in behind}
-        return bool(folded)
-
-    def _layers(self) -> Iterator[tuple[Node, Node, int]]:
-        """Each product or convolution with its weight, and that weight's axis of outputs."""
-        for node in self.recorded:
-            if node.op in ("product", "conv", "conv_transpose"):
-                weight = leaf_of(node.inputs[1])
-                outputs = [axis.whole for axis in node.axes]
-                kept = [
-                    n for n, axis in enumerate(weight.axes) if axis.whole and axis.whole in outputs
-                ]
-                if weight in self.stocks and not self.stocks[weight].made_of and len(kept) == 1:
-                    yield node, weight, kept[0]
-                elif (
-                    weight in self.stocks and node.op == "conv" and not self.stocks[weight].made_of
-                ):
-                    yield node, weight, 0
-
 
 def sources_of(leaf: Node) -> dict[int, Source]:
     return {n: axis.digits[0].source for n, axis in enumerate(leaf.axes) if axis.digits}
@@ -186,24 +123,3 @@ def _plain_name(key: str) -> str:
     """The frameworks' names for a weight's direction, without what they add to its own name."""
     before, found, name = f".{key}".rpartition(".parametrizations.")
     return f"{before}.{name.partition('.')[0]}"[1:] if found else key.removesuffix("_v")
-
-
-def _folded(
-    kernel: Stock,
-    axis: int,
-    bias: Stock | None,
-    mean: Stock,
-    variance: Stock,
-    eps: float,
-    scale: Stock | None,
-    shift: Stock | None,
-) -> tuple[Stock, Stock]:
-    gain, before, after = (each.recipe if each else None for each in (scale, bias, shift))
-    weight = Fold(kernel.recipe, axis, variance.recipe, eps, gain)
-    offset = Fold(before, 0, variance.recipe, eps, gain, mean.recipe, after)
-    behind = tuple(each for each in (bias, mean, variance, scale, shift) if each)
-    key = bias.key if bias else f"{kernel.key.rpartition('.')[0]}.bias".lstrip(".")
-    return (
-        Stock(kernel.keys, kernel.path, kernel.shape, kernel.where, None, None, (kernel,), weight),
-        Stock((key,), f"{kernel.layer}.bias", mean.shape, kernel.where, None, None, behind, offset),
-    )

@@ -31,9 +31,7 @@ def _composite(members: Sequence[Stock], axis: int) -> Stock:
     shapes[0].insert(axis, sum(size or 0 for size in sizes))
     first, recipe = members[0], Concat(tuple(each.recipe for each in members), axis)
     key = " + ".join(each.key for each in members)
-    return Stock(
-        (key,), first.path, tuple(shapes[0]), first.where, made_of=tuple(members), computed=recipe
-    )
+    return Stock.standing_for(tuple(members), recipe, (key,), first.path, tuple(shapes[0]))
 
 
 class Merger:
@@ -44,7 +42,7 @@ class Merger:
         self._in_heads = False
 
     def merge(self) -> None:
-        graph = self.graph
+        graph, stand_ins = self.graph, dict[Node, Stock]()
         for node in graph.recorded:
             self._leaves, self._in_heads = {}, False
             if node.depends is Depends.INPUTS and node not in graph.replaced:
@@ -55,9 +53,8 @@ class Merger:
                 members = (each for stock in self._leaves.values() for each in stock.made_of)
                 if any(each.key in self.chosen for each in members):
                     graph.replaced[node] = merged
-                    graph.stocks.update(self._leaves)
-        behind = {each for stock in graph.stocks.values() for each in stock.made_of}
-        graph.stocks = {node: each for node, each in graph.stocks.items() if each not in behind}
+                    stand_ins |= self._leaves
+        graph.stand_in(stand_ins)
 
     def _leaf(self, leaves: Sequence[Node], axis: int) -> Node:
         members = tuple(self.graph.stocks[each] for each in leaves)

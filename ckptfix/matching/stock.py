@@ -28,6 +28,17 @@ class Stock:
     computed: Recipe | None = None  # How it comes from those.
     parts: dict[Selection, Part] = field(default_factory=dict)
 
+    @classmethod
+    def standing_for(
+        cls,
+        made_of: tuple[Stock, ...],
+        recipe: Recipe,
+        keys: tuple[str, ...],
+        path: str,
+        shape: tuple[int | None, ...] | None,
+    ) -> Stock:
+        return cls(keys, path, shape, made_of[0].where, made_of=made_of, computed=recipe)
+
     @property
     def key(self) -> str:
         return self.keys[0]

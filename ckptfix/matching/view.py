@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from ckptfix.dataflow.graph import Node
 from ckptfix.matching.channels import Origins
+from ckptfix.matching.folding import fold_batch_norms
 from ckptfix.matching.fusion import Splitter, compact
 from ckptfix.matching.holdings import Holdings
 from ckptfix.matching.judging import Token
@@ -38,7 +39,7 @@ class View:
         flow = held.model.dataflow(unrolled=True) if reading.unrolled else held.model.dataflow()
         self.graph = Graph.of(flow, held.stocks, left_out)
         if reading.folded:
-            self.graph.fold_batch_norms(reading.folded)
+            fold_batch_norms(self.graph, reading.folded)
         if reading.merged:
             Merger(self.graph, reading.merged).merge()
         splitter = Splitter(self.graph, reading.uncut)

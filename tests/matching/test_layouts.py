@@ -240,6 +240,12 @@ def test_a_batch_norm_is_folded_into_its_layer(edit, layer, norm, shape, bias):
     edit.carry(old, model(f"b={layer.format(True)}", "s.b(x).relu()"), shape)
 
 
+def test_what_is_added_after_a_batch_norm_is_not_taken_for_its_shift(edit):
+    norm, table = "n=nn.BatchNorm2d(4, affine=False)", "at=P(4, 1)"
+    old = model(f"{CONV}, {norm}, {table}", "s.n(s.c(x)) + s.at")
+    edit.carry(old, model(f"{CONV}, {table}", "s.c(x) + s.at"), IMAGE)
+
+
 def test_only_the_batch_norms_that_are_gone_are_folded(edit):
     layers = "a=L(), m=nn.BatchNorm1d(4), b=L()"
     old = model(f"{layers}, n=nn.BatchNorm1d(4)", "s.n(s.b(s.m(s.a(x)).relu()))")
