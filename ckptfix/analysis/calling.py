@@ -122,7 +122,7 @@ class Method:
         self, given: tuple[str, ...], open_ranks: set[str], label: str, others: Mapping[str, Any]
     ) -> Trace:
         order = [*self._named] or ["*"]
-        with run.anew():
+        with run.anew(tracing=True):
             recording.open_ranks, recording.nodes = set(open_ranks), 0
             values = {name: self._argument(name, order.index(name)) for name in given}
             leading = [values.pop(name) for name in given if name == "*" or self._leads(name)]

@@ -106,6 +106,11 @@ def test_endless_work_is_refused_within_a_gibibyte(project):
     assert [line.split()[0] for line in said] == ["refused"] * len(ENDLESS), said
 
 
+def test_a_constructors_check_on_numbers_is_made(project):
+    with pytest.raises(CkptfixError, match="20 % 12 == 0"):
+        project.model(constructor("assert 20 % 12 == 0"))
+
+
 def test_a_constructor_that_raises_says_where(project):
     with pytest.raises(CkptfixError, match=r"model\.py:8:9: .*too narrow"):
         project.model(constructor("raise ValueError('too narrow')"))

@@ -72,6 +72,7 @@ class Frame:
 
 @dataclass(slots=True)
 class Run:
+    tracing: bool = False  # Otherwise a model is being built.
     steps: int = 0
     depth: int = 0
     place: tuple[Chunk, cst.CSTNode] | None = None
@@ -114,9 +115,9 @@ class Run:
             self.place, self.catching, recording.undecided = kept
 
     @contextmanager
-    def anew(self) -> Iterator[None]:
+    def anew(self, tracing: bool = False) -> Iterator[None]:
         """Follow one build or one trace, with a full budget."""
-        Run.__init__(self)
+        Run.__init__(self, tracing)
         recording.here, recording.undecided = self.here, []
         limit = sys.getrecursionlimit()
         sys.setrecursionlimit(max(limit, 30 * DEEPEST_CALLS))

@@ -94,16 +94,31 @@ def _return(node: cst.Return, frame: Frame) -> Leave:
     return Leave.RETURN
 
 
+def _throw(error: Exception, node: cst.CSTNode, frame: Frame) -> None:
+    run.place = frame.chunk, node
+    setattr(error, RAISED_AT, run.here())
+    raise error
+
+
 def _raise(node: cst.Raise, frame: Frame) -> None:
-    error = evaluate(node.exc, frame) if node.exc else run.handling[-1]
+    if node.exc is None:
+        raise run.handling[-1]
+    error = evaluate(node.exc, frame)
     if isinstance(error, type):
         error = error()
     if not isinstance(error, Exception):
         error = RuntimeError("the script gives up")
-    run.place = frame.chunk, node
-    if node.exc:
-        setattr(error, RAISED_AT, run.here())
-    raise error
+    _throw(error, node, frame)
+
+
+def _assert(node: cst.Assert, frame: Frame) -> None:
+    """Only a constructor's checks on numbers are made, to rule out guessed arguments."""
+    if run.tracing or not isinstance(node.test, cst.Comparison):
+        return
+    left, (first, *more) = evaluate(node.test.left, frame), node.test.comparisons
+    if type(left) is int and not more and type(right := evaluate(first.comparator, frame)) is int:
+        if not operators.COMPARISON[type(first.operator)](left, right):
+            _throw(AssertionError(frame.chunk.tree.code_for_node(node.test)), node, frame)
 
 
 def _delete(target: cst.BaseExpression, frame: Frame) -> None:
@@ -272,6 +287,7 @@ _HANDLERS: dict[type, Callable[[Any, Frame], Outcome]] = {
     cst.AugAssign: _augmented,
     cst.Return: _return,
     cst.Raise: _raise,
+    cst.Assert: _assert,
     cst.Break: lambda *_: Leave.BREAK,
     cst.Continue: lambda *_: Leave.CONTINUE,
     cst.Del: lambda node, frame: _delete(node.target, frame),
