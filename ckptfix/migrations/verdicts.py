@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ckptfix.errors import Refusal
-from ckptfix.matching.holdings import under
+from ckptfix.matching.paths import under
 from ckptfix.migrations.ages import reading
 from ckptfix.migrations.history import Step
 from ckptfix.migrations.learning.forms import canonical

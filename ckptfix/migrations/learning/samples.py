@@ -14,14 +14,14 @@ from ckptfix import mapper
 from ckptfix.analysis.arguments import given, learning
 from ckptfix.analysis.arguments.carrying import carry
 from ckptfix.analysis.arguments.form import Form
-from ckptfix.analysis.arguments.learning import Instance
+from ckptfix.analysis.arguments.instance import Instance
 from ckptfix.analysis.arguments.representative import representative
 from ckptfix.analysis.arguments.starting import Start
 from ckptfix.analysis.arguments.trials import Trial, Workshop
 from ckptfix.analysis.arguments.values import Path, Values, is_plain
 from ckptfix.analysis.program import Program
 from ckptfix.errors import CkptfixError, Position
-from ckptfix.matching.holdings import under
+from ckptfix.matching.paths import under
 from ckptfix.migrations.rules.expansion import BY_HAND
 from ckptfix.migrations.rules.patterns import ANYTHING
 from ckptfix.model import Evidence, Model
