@@ -56,6 +56,15 @@ def _check_merged(tensors: Mapping[str, Tensor], changes: Changes) -> None:
                     "but their values differ",
                     f"choose the one to lose, for example --drop {key}",
                 )
+    # No shape shows a tie, so the old model may have been read with the wrong arguments.
+    for alias, first in changes.plan.old.ties.items():
+        both = alias in tensors and first in tensors and alias not in changes.plan.dropped
+        if both and not same_bytes(tensors[first], tensors[alias]):
+            raise Unsupported(
+                f"'{first}' and '{alias}' are one tensor in {changes.plan.old.name}, "
+                "but their values differ",
+                "give the old model the arguments that it was trained with",
+            )
 
 
 def ties_left_out(
