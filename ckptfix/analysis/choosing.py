@@ -12,9 +12,10 @@ from typing import Any
 from ckptfix.analysis.arguments import given, learning, misfit, rivals
 from ckptfix.analysis.arguments.carrying import carry
 from ckptfix.analysis.arguments.form import Form
-from ckptfix.analysis.arguments.learning import Instance
+from ckptfix.analysis.arguments.instance import Instance
 from ckptfix.analysis.arguments.representative import representative
 from ckptfix.analysis.arguments.starting import Start
+from ckptfix.analysis.arguments.tidying import workable
 from ckptfix.analysis.arguments.trials import Workshop, template
 from ckptfix.analysis.arguments.values import is_list
 from ckptfix.analysis.program import CannotBuild, Program
@@ -43,7 +44,7 @@ def pairs(old: Program, new: Program, evidence: Evidence) -> list[tuple[Model, M
     else:
         before = _instances(old, evidence)
     if evidence.states:
-        before = [learning.workable(each) for each in before]
+        before = [workable(each) for each in before]
     return [_finished(*pair) for pair in _matched(before, new, evidence)]
 
 

@@ -10,8 +10,9 @@ from typing import Any
 from ckptfix.analysis.arguments import given
 from ckptfix.analysis.arguments.accounting import Tally, account_for
 from ckptfix.analysis.arguments.form import Form
-from ckptfix.analysis.arguments.learning import Instance, with_harmless_guesses
+from ckptfix.analysis.arguments.instance import Instance
 from ckptfix.analysis.arguments.starting import Start
+from ckptfix.analysis.arguments.tidying import with_harmless_guesses
 from ckptfix.analysis.arguments.trials import Trial, Workshop
 from ckptfix.analysis.arguments.values import Path, Source, Values, kind_of
 from ckptfix.analysis.program import Program

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from ckptfix.analysis.arguments import options
 from ckptfix.analysis.arguments.dials import Number, dials
 from ckptfix.analysis.arguments.fit import Saved
-from ckptfix.analysis.arguments.learning import Instance
+from ckptfix.analysis.arguments.instance import Instance
 from ckptfix.analysis.arguments.mending import turned
 from ckptfix.analysis.arguments.search import Search
 from ckptfix.analysis.arguments.trials import Measure, Trial

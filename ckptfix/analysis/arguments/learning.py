@@ -3,58 +3,25 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import Any
 
 from ckptfix.analysis.arguments import given, options
-from ckptfix.analysis.arguments.fit import Fit, Saved, readings
-from ckptfix.analysis.arguments.form import Argument, Form
+from ckptfix.analysis.arguments.fit import Saved, readings
+from ckptfix.analysis.arguments.form import Form
+from ckptfix.analysis.arguments.instance import Instance
 from ckptfix.analysis.arguments.search import Search
 from ckptfix.analysis.arguments.starting import Start
+from ckptfix.analysis.arguments.tidying import tidied
 from ckptfix.analysis.arguments.trials import Trial, Workshop, template
-from ckptfix.analysis.arguments.values import Path, Values, is_integer, same
+from ckptfix.analysis.arguments.values import Path, Values, same
 from ckptfix.analysis.program import CannotBuild, Program
-from ckptfix.model import Evidence, Model
+from ckptfix.model import Evidence
 
 MOST_SEARCHES = 3
-
-
-@dataclass(frozen=True, eq=False)
-class Instance:
-    """A model, with what is known of its arguments."""
-
-    shop: Workshop
-    trial: Trial
-    stated: frozenset[Path] = frozenset()  # Typed or configured.
-    saved: Saved | None = None
-    is_typed: bool = False  # Then even a default is what the user asked for.
-    namesakes: Mapping[Path, Path] = field(default_factory=dict)  # Its arguments to the old ones.
-
-    @classmethod
-    def typed(cls, shop: Workshop, model: Model, values: Values) -> Instance:
-        stated = frozenset({*shop.form.arguments, *values})
-        return cls(shop, Trial(values, model, frozenset(), 0), stated, is_typed=True)
-
-    @property
-    def form(self) -> Form:
-        return self.shop.form
-
-    @property
-    def assumed(self) -> list[Argument]:
-        """The arguments that nobody stated, and that do not come from the old model."""
-        known = {*self.stated, *self.namesakes}
-        leaves = [] if self.is_typed else self.form.leaves(self.trial.values)
-        return [each for each in leaves if not each.inherited and each.path not in known]
-
-    def value(self, path: Path) -> Any:
-        return self.form.value(self.trial.values, path)
-
-    @cached_property
-    def fit(self) -> Fit:
-        return self.saved.fit(self.trial.model) if self.saved else Fit()
 
 
 def begin(program: Program, name: str, evidence: Evidence) -> Instance:
@@ -133,7 +100,7 @@ def learn(start: Instance, evidence: Evidence) -> Instance:
         if restored and (configured := replace(best, trial=restored)).fit.is_part:
             best, changed = configured, {}
     best = replace(best, stated=frozenset() if changed else start.stated)
-    return _tidied(best) if best.fit.is_part else best
+    return tidied(best) if best.fit.is_part else best
 
 
 def _searched(best: Instance, evidence: Evidence) -> Instance:
@@ -160,58 +127,3 @@ def told(found: Instance, config: Mapping[str, Any]) -> Instance:
         trial = other if other and other.shapes == trial.shapes else trial
     agreed = {p for p, value in values.items() if same(value, found.form.value(trial.values, p))}
     return replace(found, trial=trial, stated=found.stated | agreed)
-
-
-def workable(found: Instance) -> Instance:
-    """Replace an assumed count with which `forward` fails, as 12 heads do for a width of 20."""
-    shop, best = found.shop, found.trial
-    sizes = Counter(size for shape in best.shapes.values() for size in shape or () if size)
-    width = next((size for size, _ in sizes.most_common() if size > 1), 1)
-    for argument in found.assumed:
-        value = found.value(argument.path)
-        is_shown = not is_integer(value) or (argument.path in best.values or value in sizes)
-        if not is_shown and value > 1 and width % value and best.model.dataflow().failures:
-            divisors = [each for each in (2, 3, 1) if width % each == 0][:1]
-            other = _unseen_change(shop, best, argument.path, divisors)
-            if len(other.model.dataflow().failures) < len(best.model.dataflow().failures):
-                best = other
-    return replace(found, trial=best)
-
-
-def _tidied(found: Instance) -> Instance:
-    """Undo the moves that the fit does not need, and make the remaining guesses harmless."""
-    shop, trial, stated = found.shop, found.trial, found.stated
-    for path in [each for each in trial.values if each not in stated]:
-        argument = shop.form.arguments[path]
-        if not argument.required:
-            rest = {other: value for other, value in trial.values.items() if other != path}
-            other = shop.vary(replace(trial, values=rest), {})
-            if other and other.shapes == trial.shapes:
-                trial = other
-    for path, value in trial.values.items():
-        if (
-            is_integer(value)
-            and path not in stated
-            and found.saved
-            and value not in found.saved.numbers
-        ):
-            # Such as the side of an image, of which only the number of patches shows.
-            rounder = (value - value % step for step in (32, 8, 4) if value > step and value % step)
-            trial = _unseen_change(shop, trial, path, rounder)
-    return replace(found, trial=with_harmless_guesses(shop, trial, stated))
-
-
-def with_harmless_guesses(shop: Workshop, trial: Trial, stated: frozenset[Path]) -> Trial:
-    """Set to 1 each guessed number that no shape shows: it suits a count, a rate and a flag."""
-    for argument in shop.form.leaves(trial.values):
-        value = shop.form.value(trial.values, argument.path)
-        is_guess = argument.required or (argument.default is None and value == options.SMALL)
-        if is_guess and argument.path not in stated and is_integer(value) and value > 1:
-            trial = _unseen_change(shop, trial, argument.path, [1])
-    return trial
-
-
-def _unseen_change(shop: Workshop, trial: Trial, path: Path, values: Iterable[Any]) -> Trial:
-    """The model with the first of these values that leaves its keys and shapes as they are."""
-    others = (shop.vary(trial, {path: value}) for value in values)
-    return next((each for each in others if each and each.shapes == trial.shapes), trial)

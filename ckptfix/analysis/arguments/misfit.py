@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ckptfix.analysis.arguments.fit import Fit, Saved, readings
-from ckptfix.analysis.arguments.learning import Instance
+from ckptfix.analysis.arguments.instance import Instance
 from ckptfix.analysis.arguments.values import Source
 from ckptfix.errors import Refusal
 from ckptfix.model import Evidence, Gap, Model

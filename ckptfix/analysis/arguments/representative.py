@@ -6,7 +6,7 @@ import math
 from dataclasses import replace
 
 from ckptfix.analysis.arguments.dials import Number, dials
-from ckptfix.analysis.arguments.learning import Instance
+from ckptfix.analysis.arguments.instance import Instance
 from ckptfix.analysis.arguments.mending import turned
 from ckptfix.analysis.arguments.trials import COUNT, Trial
 from ckptfix.analysis.arguments.values import is_integer

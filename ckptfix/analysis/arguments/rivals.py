@@ -7,6 +7,7 @@ to a plan of its kind.
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -19,14 +20,14 @@ from ckptfix.analysis.arguments.accounting import Tally
 from ckptfix.analysis.arguments.coupling import other_fits
 from ckptfix.analysis.arguments.fit import Saved
 from ckptfix.analysis.arguments.form import Argument
-from ckptfix.analysis.arguments.learning import Instance
+from ckptfix.analysis.arguments.instance import Instance
+from ckptfix.analysis.arguments.tidying import LARGEST_COUNT, flaws
 from ckptfix.analysis.arguments.trials import Trial, groups
 from ckptfix.analysis.arguments.values import Path, Source, is_integer, is_list, spell
 from ckptfix.model import Judge, Reach, Verdict
 from ckptfix.plan import Question
 
 MOST_QUESTIONS = 3
-LARGEST_COUNT = 128  # Of heads or groups.
 
 Suggest = Callable[[Instance, Argument, Any], list[Any]]
 
@@ -84,7 +85,9 @@ class _Rivals:
             for turn in self._turns(suggest):
                 suspects = groups(self._unseen(turn), lambda x: self._verdict(x) is Verdict.SAME)
                 yield from filter(self._disagrees, suspects)
-        may_hide = any(self._is_degenerate(self.old.value(x.path)) for x in self.old.assumed)
+        may_hide = any(
+            is_integer(x := self.old.value(each.path)) and x == 1 for each in self.old.assumed
+        )
         if not self._found and (reach is Reach.VALUES or (may_hide and reach is Reach.SLICES)):
             for path, other in other_fits(self.old, self._saved):
                 if self._verdict([Variation(*each) for each in other.values.items()]) in (
@@ -130,6 +133,9 @@ class _Rivals:
         """Whatever else may add a layer without weights, where that would shift others."""
         if not self._has_sequences or isinstance(value, bool | float) or is_list(value):
             return []
+        condition = rf"\bif\b.*\b{re.escape(argument.name)}\b"
+        if not re.search(condition, self.new.form.program.module.script.text):
+            return []
         if is_integer(value):
             return [2 if value == 1 else 1] * (
                 0 < value <= 4 and argument.path not in side.trial.values
@@ -164,7 +170,12 @@ class _Rivals:
             return any(map(self._is_degenerate, value))
         if not (is_integer(value) and 0 < value <= LARGEST_COUNT and self._widths):
             return False
-        return bool(value == 1 or value in self._widths or self._widths[0] % value)
+        is_impossible = self._widths[0] % value and self._is_flawed
+        return bool(value == 1 or value in self._widths or is_impossible)
+
+    @cached_property
+    def _is_flawed(self) -> bool:
+        return bool(flaws(self.old.trial) or flaws(self.new.trial))
 
     def _divisors(self, value: int) -> list[int]:
         """Other counts into which the commonest width divides, so that `forward` still works."""
