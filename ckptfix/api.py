@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field, replace
 from os import PathLike, fspath
 from os.path import isdir
 from typing import TYPE_CHECKING, Any
 
-from ckptfix import ast_extract, mapper
+from ckptfix import ast_extract, mapper, stale
 from ckptfix.config import read_config
 from ckptfix.digest import digest
-from ckptfix.errors import BadInput, Position, Refusal
+from ckptfix.errors import BadInput, CkptfixError, Position, Refusal
 from ckptfix.model import Evidence, Model
 from ckptfix.plan import Answers, PathName, Plan, Question, Side
 
@@ -38,9 +39,12 @@ def diff(
 
     What the code does not settle is in the plan's `questions`; `map`, `drop` and `fresh` answer.
     """
-    context = gather(checkpoint, config, _several(paths), partial, key)
+    from ckptfix.fix import opened
+
     answers = Answers(tuple((map or {}).items()), _several(drop), _several(fresh))
-    return the_root(compare(old, new, context), fspath(old)).plan_to_apply(answers)
+    with nullcontext() if checkpoint is None else opened(checkpoint) as source:
+        context = gather(source, config, _several(paths), partial, key)
+        return compare_one(old, new, source, context, answers).plan_to_apply(answers)
 
 
 def fix(
@@ -63,11 +67,13 @@ def fix(
 
     Further keywords are those of `diff`. An open question raises `Refusal`.
     """
-    from ckptfix.fix import Options, apply, check_paths
+    from ckptfix.fix import Options, apply, check_paths, opened
 
     options = Options(force, in_place, dry_run, partial, key, strip_prefix, drop_optimizer, jobs)
     check_paths(src, dst, options)
-    return apply(diff(old, new, src, partial=partial, key=key, **comparing), src, dst, options)
+    with opened(src) as source:
+        plan = diff(old, new, source, partial=partial, key=key, **comparing)
+        return apply(plan, source, dst, options)
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,15 +83,18 @@ class Comparison:
     old: Model
     new: Model
     evidence: Evidence
+    stale_keys: stale.Stale = field(default_factory=dict)
 
     def plan(self, answers: Answers) -> Plan:
         """The plan for reading. Without a checkpoint, it lacks keys that the code hides."""
-        return mapper.align(self.old, self.new, answers, self.evidence)
+        answers = stale.for_matching(answers, self.stale_keys, self.old)
+        plan = mapper.align(self.old, self.new, answers, self.evidence)
+        return stale.dropping(plan, self.stale_keys)
 
     def plan_to_apply(self, answers: Answers) -> Plan:
         """The plan for saving or applying, which must know every key."""
         plan = self.plan(answers)
-        if plan.old.shapes == plan.new.shapes and plan.changed:
+        if plan.old.shapes == {**plan.new.shapes, **self.stale_keys} and plan.changed:
             plan = replace(plan, old=replace(plan.old, digest=digest(self.old)))
         if not self.evidence.states and (hidden := _first_hidden(self.old, plan.old)):
             plan = replace(plan, questions=(*plan.questions, hidden))
@@ -128,9 +137,61 @@ def gather(
     return ast_extract.Context(replace(evidence, partial=partial or evidence.partial), tuple(paths))
 
 
-def compare(old: PathName, new: PathName, context: ast_extract.Context) -> list[Comparison]:
-    pairs = ast_extract.extract_pairs(fspath(old), fspath(new), context)
-    return [Comparison(before, after, context.evidence) for before, after in pairs]
+def compare(
+    old: PathName, new: PathName, context: ast_extract.Context, drop: Sequence[str] = ()
+) -> list[Comparison]:
+    """Each old model with its counterpart. `drop` may name saved keys that the model lacks."""
+    stale_keys: stale.Stale = {}
+    try:
+        pairs = ast_extract.extract_pairs(fspath(old), fspath(new), context)
+    except Refusal:
+        stale_keys, context = stale.set_aside(fspath(old), context, drop)
+        if not stale_keys:
+            raise
+        pairs = ast_extract.extract_pairs(fspath(old), fspath(new), context)
+    return [Comparison(before, after, context.evidence, stale_keys) for before, after in pairs]
+
+
+def compare_one(
+    old: PathName,
+    new: PathName,
+    src: PathName | None,
+    context: ast_extract.Context,
+    answers: Answers,
+) -> Comparison:
+    """The comparison to fix `src` by. If it was fixed before, that is the one that fixed it."""
+    from ckptfix.fix import read_stamp
+
+    stamp = None if src is None else read_stamp(src)
+    found: Comparison | None = None
+    try:
+        found = the_root(compare(old, new, context, answers.drop), fspath(old))
+    except Refusal:
+        if not (stamp and (earlier := _from_the_new_side(old, new, context))):
+            raise
+    else:
+        # After a swap it can fit the old model too, if at other sizes than it had.
+        has_same_keys = found.old.tensors.keys() == found.new.tensors.keys()
+        earlier = _from_the_new_side(old, new, context) if stamp and has_same_keys else None
+    with suppress(CkptfixError):
+        if earlier and earlier.plan_to_apply(answers).identity() == stamp:
+            return earlier
+    if found is None:
+        cause = "ckptfix has rewritten it already, and it fits the new model, not the old one"
+        raise Refusal(str(src), cause, "give the checkpoint that the old model saved")
+    return found
+
+
+def _from_the_new_side(
+    old: PathName, new: PathName, context: ast_extract.Context
+) -> Comparison | None:
+    """The two models at the sizes of a checkpoint of the new one, if it is one."""
+    lenient = replace(context, evidence=replace(context.evidence, partial=True))  # For --fresh.
+    try:
+        backwards = the_root(compare(new, old, lenient), fspath(new))
+    except CkptfixError:
+        return None
+    return Comparison(backwards.new, backwards.old, Evidence())
 
 
 def outermost(models: Sequence[Model]) -> list[bool]:

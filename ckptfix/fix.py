@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import gc
+import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -35,6 +37,7 @@ __all__ = [
     "convert",
     "describe",
     "is_checkpoint",
+    "opened",
     "read_stamp",
     "survey",
 ]
@@ -54,16 +57,45 @@ class Contents:
     stamp: str | None
 
 
+class _Source(Sources):
+    """A checkpoint's path, with its index once that has been read."""
+
+    def __init__(self, src: PathName) -> None:
+        super().__init__()
+        self._name = os.fspath(src)
+
+    def __fspath__(self) -> str:
+        return self._name
+
+    __str__ = __fspath__
+
+    @cached_property
+    def path(self) -> Path:
+        return paths.local(self._name)
+
+    @cached_property
+    def checkpoint(self) -> Checkpoint:
+        return paths.read(self.path, self)
+
+
+def opened(src: PathName) -> AbstractContextManager[_Source]:
+    """Give a stand-in for `src`, with which several calls share one reading of its index.
+
+    `apply` edits the index, so it must come last.
+    """
+    return nullcontext(src) if isinstance(src, _Source) else _Source(src)
+
+
 def describe(src: PathName) -> Contents:
     """List every tensor in a checkpoint."""
-    with _opened(src) as (checkpoint, _, _):
+    with _read(src) as (checkpoint, _, _):
         tensors = {key: Entry(t.shape, t.dtype) for key, t in all_tensors(checkpoint.root)}
         return Contents(checkpoint.format, tensors, identity_in(checkpoint.stamp))
 
 
 def read_stamp(src: PathName) -> str | None:
     """The stamp of the last rewrite, if the checkpoint has not been saved again since."""
-    with _opened(src) as (checkpoint, _, _):
+    with _read(src) as (checkpoint, _, _):
         return identity_in(checkpoint.stamp)
 
 
@@ -71,7 +103,7 @@ def survey(src: PathName, key: str | None = None) -> Evidence:
     """Gather what a checkpoint and its configs say about the model that saved it."""
     from ckptfix.rewriting.survey import gather
 
-    with _opened(src) as (checkpoint, path, _):
+    with _read(src) as (checkpoint, path, _):
         return gather(checkpoint, path, key)
 
 
@@ -92,7 +124,7 @@ def apply(
 
     plan.require_complete()
     target = paths.destination(src, dst, options)
-    with _opened(src) as (checkpoint, path, sources):
+    with _read(src) as (checkpoint, path, sources):
         output, outcome = _edited(checkpoint, plan, path, target, options)
         members = output.members(sources.status_for(path, output), outcome.touched)
         size = estimated_size(output, sources)
@@ -135,10 +167,9 @@ def convert(plan: Plan, state_dict: Mapping[str, Any]) -> dict[str, Any]:
 
 
 @contextmanager
-def _opened(src: PathName) -> Iterator[tuple[Checkpoint, Path, Sources]]:
-    path = paths.local(src)
-    with Sources() as sources, _at(str(src)):
-        yield paths.read(path, sources), path, sources
+def _read(src: PathName) -> Iterator[tuple[Checkpoint, Path, Sources]]:
+    with opened(src) as source, _at(str(src)):
+        yield source.checkpoint, source.path, source
 
 
 @contextmanager

@@ -30,7 +30,7 @@ def run(arguments: Namespace, output: Output) -> int:
 
     answers, saved = options.answers(arguments), arguments.output
     context = options.context(arguments, arguments.checkpoint)
-    comparisons = api.compare(arguments.old, arguments.new, context)
+    comparisons = api.compare(arguments.old, arguments.new, context, answers.drop)
     if saved or answers != Answers():  # Both are about the keys of one model.
         comparisons = [api.the_root(comparisons, arguments.old)]
     if saved:  # Only a plan that is kept is worth interrupting the user for.

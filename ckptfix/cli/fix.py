@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 from itertools import chain
+from typing import TYPE_CHECKING
 
 from ckptfix.cli import options, verify
 from ckptfix.cli.output import Output
+
+if TYPE_CHECKING:
+    from ckptfix.plan import PathName
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -21,6 +25,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace, output: Output) -> int:
+    from ckptfix.fix import opened
+
+    with opened(arguments.src) as source:
+        return _fix(source, arguments, output)
+
+
+def _fix(source: PathName, arguments: Namespace, output: Output) -> int:
     from ckptfix import api, fix
     from ckptfix.batch import Outcome
     from ckptfix.cli import questions, report_view
@@ -31,9 +42,9 @@ def run(arguments: Namespace, output: Output) -> int:
     writing = options.writing(arguments, dst)
     gate = verify.Gate.wanted(arguments)
     fix.check_paths(src, dst, writing)
-    comparisons = api.compare(arguments.old, arguments.new, options.context(arguments, src))
-    comparison = api.the_root(comparisons, arguments.old)
-    plan = questions.settle(comparison.plan_to_apply, options.answers(arguments), output)
+    context, answers = options.context(arguments, source), options.answers(arguments)
+    comparison = api.compare_one(arguments.old, arguments.new, source, context, answers)
+    plan = questions.settle(comparison.plan_to_apply, answers, output)
     view = PlanView(plan, comparison.locate)
     file = options.file_of(arguments.new)
     if plan.questions:
@@ -46,7 +57,7 @@ def run(arguments: Namespace, output: Output) -> int:
     if gate:
         writing = gate.guarding(plan, writing)
     with progress_bar(dst or src) as progress:
-        outcome = Outcome(src, dst or src, fix.apply(plan, src, dst, writing, progress))
+        outcome = Outcome(src, dst or src, fix.apply(plan, source, dst, writing, progress))
     dry_run, verdict = writing.dry_run, gate.verdict if gate else None
     output.result(
         text=chain(view.text(), verify.text(verdict), report_view.text(outcome, dry_run)),

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ckptfix.ast_extract import Context
     from ckptfix.fix import Options
-    from ckptfix.plan import Answers
+    from ckptfix.plan import Answers, PathName
 
 
 def add_models(parser: ArgumentParser) -> None:
@@ -45,7 +45,7 @@ def add_writing(parser: ArgumentParser) -> None:
     add("--jobs", metavar="N", type=_count, default=1, help="shards to write side by side")
 
 
-def context(arguments: Namespace, checkpoint: str | None) -> Context:
+def context(arguments: Namespace, checkpoint: PathName | None) -> Context:
     """From the options of `add_reading` and `add_finding`."""
     from ckptfix.api import gather
 

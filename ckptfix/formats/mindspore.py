@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
 
@@ -22,6 +23,8 @@ _SPELLINGS = {dtype: spelling for spelling, dtype in _DTYPES.items()}
 _SLICE = 512 << 20  # A longer tensor is saved as several records.
 _CRC_MARK, _CRC_SIZE = b"crc_num", 17
 _MAX_NAME = 1 << 16
+_LONGEST_OPENING = 20  # Two varints.
+_FOREIGN = "it has fields that MindSpore's checkpoints do not have"
 
 # Field numbers. Protobuf skips fields that it does not know, which makes room for two of ours.
 _VALUE, _STAMP, _PADDING = 1, 14, 15
@@ -47,16 +50,16 @@ class MindSpore(FileCheckpoint):
         has_crc = data.cut(max(data.size - _CRC_SIZE, 0), data.size).load().startswith(_CRC_MARK)
         records: dict[str, list[_Record]] = {}
         stamp, name = None, ""
-        for number, value in _messages(data.cut(0, data.size - has_crc * _CRC_SIZE)):
+        for number, value in _fields(data.cut(0, data.size - has_crc * _CRC_SIZE)):
             if number == _STAMP:
                 stamp = _text(value)
             elif number == _VALUE:
-                previous, (name, record) = name, _named_record(value)
+                previous, (name, record) = name, _named_record(_as_span(value))
                 if name in records and name != previous:
                     raise ValueError(f"it holds '{name}' twice")
                 records.setdefault(name, []).append(record)
             elif number != _PADDING:
-                raise ValueError("it has fields that MindSpore's checkpoints do not have")
+                raise ValueError(_FOREIGN)
         tensors = {name: _tensor(each) for name, each in records.items()}
         return cls(tensors, stamp, checked=data if has_crc else None)
 
@@ -107,7 +110,8 @@ def _check_crc(data: Span) -> None:
 def _bodies(tensor: Tensor) -> Iterator[tuple[int, int, Iterable[Piece]]]:
     """The field number, size and bytes of each record that holds a tensor."""
     if tensor.record:
-        yield from ((number, body.size, [body]) for number, body in tensor.record)
+        for number, body in tensor.record:
+            yield number, body.size, [body]
         return
     head = b"".join(_varint(_DIMS << 3) + _varint(size) for size in tensor.shape)
     head += _field(_TYPE, spell_dtype(_SPELLINGS, tensor, MindSpore.format).encode())
@@ -118,11 +122,12 @@ def _bodies(tensor: Tensor) -> Iterator[tuple[int, int, Iterable[Piece]]]:
 
 
 def _named_record(value: Span) -> tuple[str, _Record]:
-    fields = dict(_messages(value))
+    fields = dict(_fields(value))
     name = _text(fields.pop(_TAG))
     if fields.keys() not in ({_TENSOR}, {_MAP}):
         raise ValueError(f"'{name}' is not a tensor")
-    return name, _Record(*fields.popitem())
+    number, body = fields.popitem()
+    return name, _Record(number, _as_span(body))
 
 
 def _tensor(records: list[_Record]) -> Tensor:
@@ -140,7 +145,7 @@ def _tensor(records: list[_Record]) -> Tensor:
                 dtype = _DTYPES.get(spelling, spelling.lower())
             elif number == _CONTENT:
                 contents.append(value)
-    shape, size = checked_shape(dims), sum(map(len, contents))
+    shape, size = checked_shape(dims), sum([span.size for span in contents])
     if shape == (0,) and size:  # Scalars and strings can be saved so.
         shape = ()
     read = joined([(span.pieces, 0, span.size) for span in contents])
@@ -150,40 +155,47 @@ def _tensor(records: list[_Record]) -> Tensor:
 
 
 def _fields(message: Span) -> Iterator[tuple[int, int | Span]]:
-    position = 0
-    while position < message.size:
-        head = message.file.read(message.offset + position, min(20, message.size - position))
-        key, used = _read_varint(head, 0)
+    file, position, end = message.file, message.offset, message.offset + message.size
+    head, start = b"", position  # One read serves the fields that lie close together.
+    while position < end:
+        if start + len(head) < min(position + _LONGEST_OPENING, end):
+            head, start = file.read(position, min(256, end - position)), position
+        key, used = _read_varint(head, position - start)
         value, used = _read_varint(head, used)
-        position += used
+        position = start + used
         if key & 7 == 0:
             yield key >> 3, value
-        elif key & 7 == 2:
-            yield key >> 3, message.cut(position, position + value)
-            position += value
+        elif key & 7 != 2:
+            raise ValueError(_FOREIGN)
+        elif position + value > end:
+            raise ValueError("it ends before the data that it lists")
         else:
-            raise ValueError("it has fields that MindSpore's checkpoints do not have")
+            yield key >> 3, Span(file, position, value)
+            position += value
 
 
-def _messages(message: Span) -> Iterator[tuple[int, Span]]:
-    for number, value in _fields(message):
-        if isinstance(value, int):
-            raise ValueError("it has fields that MindSpore's checkpoints do not have")
-        yield number, value
+def _as_span(value: int | Span) -> Span:
+    if isinstance(value, int):
+        raise ValueError(_FOREIGN)
+    return value
 
 
-def _text(span: Span) -> str:
+def _text(value: int | Span) -> str:
+    span = _as_span(value)
     if span.size > _MAX_NAME:
         raise ValueError(f"a name is {span.size:,} bytes long")
     return span.load().decode()
 
 
 def _read_varint(data: bytes, position: int) -> tuple[int, int]:
-    value = 0
-    for index, byte in enumerate(data[position:]):
-        value |= (byte & 0x7F) << 7 * index
+    value = shift = 0
+    while shift < 70 and position < len(data):
+        byte = data[position]
+        position += 1
         if byte < 0x80:
-            return value, position + index + 1
+            return value | byte << shift, position
+        value |= (byte & 0x7F) << shift
+        shift += 7
     raise ValueError("it ends in the middle of a number")
 
 
@@ -195,6 +207,7 @@ def _varint(value: int) -> bytes:
     return bytes([*encoded, value])
 
 
+@lru_cache(maxsize=1024)
 def _opening(number: int, size: int) -> bytes:
     return _varint(number << 3 | 2) + _varint(size)
 

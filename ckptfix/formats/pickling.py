@@ -88,10 +88,10 @@ class _Pickler:
             self._remember(value)
 
     def _leaf(self, value: Any) -> None:
-        if type(value) is OldString:
-            self._sized(pickle.BINSTRING, value.encode("latin-1"))
-        elif type(value) is str:
+        if type(value) is str:
             self._sized(pickle.BINUNICODE, value.encode("utf-8", "surrogatepass"))
+        elif type(value) is OldString:
+            self._sized(pickle.BINSTRING, value.encode("latin-1"))
         elif type(value) is bytes:
             self._sized(pickle.BINBYTES, value)
         elif type(value) is Global:
@@ -116,8 +116,12 @@ class _Pickler:
 
     def _tuple(self, value: tuple[Any, ...]) -> None:
         self.out += pickle.MARK
-        for element in value:
-            self.save(element)
+        for element in value:  # Most are numbers or have been saved before, which spares a call.
+            known = _integer(element) if type(element) is int else self.memo.get(id(element))
+            if known:
+                self.out += known
+            else:
+                self.save(element)
         self.out += pickle.TUPLE
         self._remember(value)
 
@@ -130,7 +134,8 @@ class _Pickler:
             self.out += pickle.POP + fetch
             return
         self._remember(value)
-        self._fill(value.elements, value)
+        if value or value.elements:
+            self._fill(value.elements, value)
         if value.state is not None:
             self.save(value.state)
             self.out += pickle.BUILD
@@ -149,6 +154,7 @@ class _Pickler:
             self.out += pickle.SETITEMS
 
 
+@functools.lru_cache(maxsize=1024)
 def _opening(opcode: bytes, size: int) -> bytes:
     return opcode + size.to_bytes(LENGTH_WIDTHS[opcode], "little")
 

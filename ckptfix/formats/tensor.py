@@ -91,6 +91,8 @@ def in_memory(data: bytes | memoryview) -> Reader:
 
 def joined(segments: Sequence[tuple[Reader, int, int]]) -> Reader:
     """Read ranges of other readers, end to end."""
+    if len(segments) == 1 and segments[0][1] == 0:
+        return segments[0][0]
     ends = list(itertools.accumulate(stop - start for _, start, stop in segments))
 
     def read(start: int, stop: int) -> Iterator[Piece]:
@@ -180,7 +182,7 @@ def view(storage: Tensor, dtype: str, shape: Shape, strides: Shape, offset: int)
     if start + (size if in_order else reach(shape)) > storage.size:
         raise ValueError("a tensor reaches beyond its storage")
     if in_order:
-        read = joined([(storage.read, start, start + size)]) if start else storage.read
+        read = joined([(storage.read, start, start + size)])
         return Tensor(dtype, shape, size, read, storage.home)
 
     def make(first: int, last: int) -> NDArray[Any]:

@@ -91,10 +91,9 @@ def _dense(dtype: str, layout: tuple[Any, ...], flags: tuple[Any, ...]) -> Tenso
         return _sealed(dtype, shape)
     if any(flags):  # Negated or conjugated on the fly, so its bytes are not its values.
         return _sealed(f"lazy {dtype}", shape)
-    offset, *steps = checked_shape((offset, *strides))
-    if len(steps) != len(shape):
+    if type(offset) is not int or offset < 0 or len(strides) != len(shape):
         raise ValueError("a tensor has an impossible shape")
-    tensor = view(storage.data, dtype, checked_shape(shape), tuple(steps), offset)
+    tensor = view(storage.data, dtype, checked_shape(shape), checked_shape(strides), offset)
     tensor.label = storage.device
     return tensor
 

@@ -125,22 +125,23 @@ class _Machine:
         """The opcodes that each tensor repeats come first, and are spelled as bytes, for speed."""
         self.stream.seek(self.data.offset)
         read, stack, memo, push = self.stream.read, self.stack, self.memo, self.stack.append
+        marks, from_bytes = self.marks, int.from_bytes
         for _ in range(_MAX_STEPS):
             opcode = read(1)
             if opcode in _PUTS:
                 width = _PUTS[opcode]
-                slot = int.from_bytes(read(width), "little") if width else len(memo)
+                slot = from_bytes(read(width), "little") if width else len(memo)
                 top = memo[slot] = stack[-1]
                 if type(top) is Instance:
                     top.slot = slot
             elif opcode in _GETS:
-                push(memo[int.from_bytes(read(_GETS[opcode]), "little")])
+                push(memo[from_bytes(read(_GETS[opcode]), "little")])
             elif opcode == b"K":  # BININT1
                 push(read(1)[0])
             elif opcode == b"(":  # MARK
-                self.marks.append(len(stack))
+                marks.append(len(stack))
             elif opcode == b"t":  # TUPLE
-                start = self.marks.pop()
+                start = marks.pop()
                 stack[start:] = [tuple(stack[start:])]
             elif opcode in _CONSTANTS:
                 push(_CONSTANTS[opcode])
@@ -201,6 +202,8 @@ class _Machine:
                 self._marked()
             case pickle.PROTO:
                 self.protocol = read(1)[0]
+                if not 2 <= self.protocol <= 5:
+                    raise ValueError(f"its pickle claims protocol {self.protocol}")
             case pickle.FRAME:
                 read(8)
             case _:

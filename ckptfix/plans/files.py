@@ -6,7 +6,9 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from math import nan
 from typing import Any
 
 from ckptfix.errors import BadInput, Position, Refusal
@@ -96,7 +98,7 @@ def encode(plan: Plan) -> dict[str, Any]:
     rules = {
         key: encode_rule(rule)
         for key, rule in plan.rules.items()
-        if rule.recipe != Take(key) or rule.position
+        if rule.position or rule.recipe != Take(key)
     }
     notes = [
         {"message": note.message, **_present(position=_place(note.position), keys=list(note.keys))}
@@ -114,8 +116,10 @@ def encode(plan: Plan) -> dict[str, Any]:
 
 
 def encode_rule(rule: Rule) -> dict[str, Any]:
-    recipe = recipe_json.encode(rule.recipe)
-    return {"from": recipe, "reason": rule.reason, **_present(position=_place(rule.position))}
+    data = {"from": recipe_json.encode(rule.recipe), "reason": rule.reason}
+    if rule.position:
+        data["position"] = str(rule.position)
+    return data
 
 
 def _encode_side(side: Side) -> dict[str, Any]:
@@ -147,17 +151,24 @@ def _present(**members: Any) -> dict[str, Any]:
 
 def _layout(data: Any, indent: str = "", name: str = "") -> str:
     """JSON with one key's entry a line, which suits both reading and line-by-line diffs."""
+    if not data or not isinstance(data, dict | list):
+        return json.dumps(data)
     inner = indent + "  "
-    if data and isinstance(data, dict) and (not indent or name):
-        nested = name in ("", "old", "new")
-        lines = [
-            f"{json.dumps(key)}: {_layout(value, inner, key) if nested else json.dumps(value)}"
-            for key, value in data.items()
-        ]
-        return "{\n" + ",\n".join(inner + line for line in lines) + f"\n{indent}}}"
-    if data and isinstance(data, list):
-        return "[\n" + ",\n".join(inner + json.dumps(item) for item in data) + f"\n{indent}]"
-    return json.dumps(data)
+    values = data.values() if isinstance(data, dict) else data
+    if name in ("", "old", "new"):
+        lines = [_layout(value, inner, key) for key, value in data.items()]
+    else:
+        lines = _each_as_json(values)
+    if isinstance(data, dict):
+        lines = [f"{key}: {line}" for key, line in zip(_each_as_json(data), lines)]
+    opening, closing = "{}" if isinstance(data, dict) else "[]"
+    return f"{opening}\n{inner}" + f",\n{inner}".join(lines) + f"\n{indent}{closing}"
+
+
+def _each_as_json(values: Iterable[Any]) -> list[str]:
+    """One call for all is several times faster. They are parted by NaN, which no plan holds."""
+    text = json.dumps([part for value in values for part in (value, nan)], separators=(",\n", ": "))
+    return text[1:].replace(",\nNaN,\n", "\0").replace(",\n", ", ")[: -len(", NaN]")].split("\0")
 
 
 def decode(data: Any) -> Plan:
@@ -179,8 +190,9 @@ def decode(data: Any) -> Plan:
     )
     del members[_MARK]
     given, fresh = members.pop("rules"), set(members.get("fresh", ()))
-    kept = {key: Rule(Take(key), UNCHANGED) for key in members["new"].shapes if key not in fresh}
-    plan = Plan(rules=kept | given, **members)
+    made = (key for key in members["new"].shapes if key not in fresh)
+    rules = {key: given.get(key) or Rule(Take(key), UNCHANGED) for key in made}
+    plan = Plan(rules=rules | given, **members)
     if fault := next(faults(plan), None):
         raise ValueError(fault)
     return plan
@@ -201,7 +213,7 @@ def _side(data: Any) -> Side:
 
 def _rule(data: Any) -> Rule:
     members = record(data, {"from": recipe_json.decode, "reason": text}, {"position": _position})
-    return Rule(members.pop("from"), **members)
+    return Rule(members["from"], members["reason"], members.get("position"))
 
 
 def _note(data: Any) -> Note:
@@ -209,6 +221,11 @@ def _note(data: Any) -> Note:
 
 
 def _position(data: Any) -> Position:
-    if not (found := re.fullmatch(r"(.*):([0-9]{1,9}):([0-9]{1,9})", text(data), re.DOTALL)):
+    return _parsed_place(text(data))
+
+
+@lru_cache(maxsize=1024)  # The layers of a stack share their declarations.
+def _parsed_place(place: str) -> Position:
+    if not (found := re.fullmatch(r"(.*):([0-9]{1,9}):([0-9]{1,9})", place, re.DOTALL)):
         raise ValueError("expected path:line:column")
     return Position(found[1], int(found[2]), int(found[3]))

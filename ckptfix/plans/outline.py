@@ -7,12 +7,11 @@ relative to it. This is for reading only: nothing that is written depends on it.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from ckptfix.plan import Plan, Side
+from ckptfix.plan import Plan, Rule, Side
 from ckptfix.plans.folding import grouped
 from ckptfix.plans.formulas import formula, kind_of
 from ckptfix.plans.simplify import Simplifier
@@ -30,8 +29,7 @@ class Pair(NamedTuple):
     new: Path = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Edit:
+class Edit(NamedTuple):
     owner: Pair  # The module that `old` and `new` are relative to.
     kind: str
     old: str
@@ -46,6 +44,7 @@ class _Link(NamedTuple):
     new: Path
     key: str
     same_leaf: bool  # Whether it takes a tensor as it is, and keeps the last part of its key.
+    rule: Rule
 
 
 def edits(plan: Plan) -> Iterator[Edit]:
@@ -68,19 +67,23 @@ def _as_layers(keys: Sequence[str], side: Side) -> Iterable[str]:
         yield from [".".join(module)] if module and sizes[module] == len(inside) > 1 else inside
 
 
+def _link(key: str, rule: Rule) -> _Link:
+    *new, leaf = key.split(".")
+    if type(rule.recipe) is Take:
+        *old, old_leaf = rule.recipe.key.split(".")
+        return _Link(tuple(old), tuple(new), key, old_leaf == leaf, rule)
+    read = [_module(source) for source in sources(rule.recipe) or [key]]
+    return _Link(_shared(read), tuple(new), key, False, rule)
+
+
 class _Outliner:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.simplifier = Simplifier(plan.old.shapes)
-        self.links = [self._link(key) for key in plan.rules]
+        self.links = [_link(key, rule) for key, rule in plan.rules.items()]
         self.old_sizes = _sizes(link.old for link in self.links)
         self.new_sizes = _sizes(link.new for link in self.links)
-
-    def _link(self, key: str) -> _Link:
-        recipe = self.plan.rules[key].recipe
-        same_leaf = isinstance(recipe, Take) and _leaf(recipe.key) == _leaf(key)
-        old = _shared([_module(source) for source in sources(recipe) or [key]])
-        return _Link(old, _module(key), key, same_leaf)
+        self.explained: dict[Hashable, tuple[Pair, list[Edit]]] = {}
 
     def edits(self) -> Iterator[Edit]:
         return self._descend(self.links, Pair(), Pair(), 1, 1)
@@ -112,20 +115,48 @@ class _Outliner:
             old, new = old[:-1], new[:-1]
         inside = {(link.old[len(old) :], link.new[len(new) :]) for link in links}
         intact = all(link.same_leaf for link in links) and all(a == b for a, b in inside)
-        recipes = (self.plan.rules[link.key].recipe for link in links)
+        recipes = (link.rule.recipe for link in links)
         if inside == {((), ())} and not all(isinstance(recipe, Take) for recipe in recipes):
             yield from self._tensors(links, owner, base)
             return
         if old[len(base.old) :] != new[len(base.new) :]:
             before, after = ".".join(old[len(owner.old) :]), ".".join(new[len(owner.new) :])
-            reason = Counter(self.plan.rules[link.key].reason for link in links).most_common(1)
+            reason = Counter(link.rule.reason for link in links).most_common(1)
             yield Edit(owner, "rename", before, after, reason[0][0], ".".join(new), links[0].key)
         if not intact:
             pair = Pair(old, new)
             is_list = all(path[0].isdigit() for paths in inside for path in paths if path)
             if not is_list and ".".join(new) in self.plan.new.classes:
-                owner = pair
-            yield from self._descend(links, owner, pair, len(old) + 1, len(new) + 1)
+                yield from self._inside(links, pair)
+            else:
+                yield from self._descend(links, owner, pair, len(old) + 1, len(new) + 1)
+
+    def _inside(self, links: list[_Link], pair: Pair) -> Iterable[Edit]:
+        """A module's own edits. Of many modules that are renamed alike, one is worked out."""
+        i, j = len(pair.old), len(pair.new)
+        found = self._descend(links, pair, pair, i + 1, j + 1)
+        takes = [link.rule.recipe.key for link in links if type(link.rule.recipe) is Take]
+        if not len(links) == len(takes) == self.old_sizes[pair.old] == self.new_sizes[pair.new]:
+            return found
+        old, new = ".".join(pair.old), ".".join(pair.new)
+        names = [(x[len(old) :], y.key[len(new) :], y.rule.reason) for x, y in zip(takes, links)]
+        likeness = (i, j, self.plan.new.classes[new], *names)
+        if likeness not in self.explained:
+            self.explained[likeness] = pair, list(found)
+        first, its_edits = self.explained[likeness]
+        cut = len(".".join(first.new))
+        return [
+            Edit(
+                Pair(pair.old + at.old[i:], pair.new + at.new[j:]),
+                kind,
+                before,
+                after,
+                reason,
+                new + subject[cut:],
+                new + key[cut:],
+            )
+            for at, kind, before, after, reason, subject, key in its_edits
+        ]
 
     def _tensors(self, links: list[_Link], owner: Pair, base: Pair) -> Iterator[Edit]:
         """Explain tensors of one layer: together, if all of them fare alike."""

@@ -17,9 +17,9 @@ _STEPS: dict[str, Any] = {step.__name__: step for step in get_args(Recipe) if st
 
 def encode(value: Any) -> Any:
     """A recipe, or one of its fields, as plain data."""
+    if type(value) is Take:
+        return value.key
     match value:
-        case Take(key):
-            return key
         case range(start=start, stop=stop, step=step):
             return [start, stop] if step == 1 else [start, stop, step]
         case tuple():

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from itertools import repeat
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -12,7 +14,8 @@ Reader = Callable[[Any], T]
 def text(data: Any) -> str:
     if not isinstance(data, str):
         raise ValueError("expected a string")
-    data.encode()  # JSON can spell lone surrogates, which no checkpoint can hold.
+    if not data.isascii():
+        data.encode()  # JSON can spell lone surrogates, which no checkpoint can hold.
     return data
 
 
@@ -38,7 +41,11 @@ def list_of(read: Reader[T]) -> Reader[tuple[T, ...]]:
 
 
 def table_of(read: Reader[T]) -> Reader[dict[str, T]]:
-    return lambda data: {text(name): _member(data, name, read) for name in _object(data)}
+    def read_table(data: Any) -> dict[str, T]:
+        text("".join(_object(data)))
+        return _members(data, repeat(read))
+
+    return read_table
 
 
 def record(
@@ -46,20 +53,19 @@ def record(
 ) -> dict[str, Any]:
     """An object with every `required` member, and no other than the `optional` ones."""
     readers = {**required, **optional}
-    if unknown := _object(data).keys() - readers:
-        raise ValueError(f"{min(unknown)!r} does not belong here")
-    if missing := required.keys() - data.keys():
-        raise ValueError(f"{min(missing)!r} is missing")
-    return {name: _member(data, name, readers[name]) for name in data}
+    if not _object(data).keys() <= readers.keys():
+        raise ValueError(f"{min(data.keys() - readers)!r} does not belong here")
+    if not required.keys() <= data.keys():
+        raise ValueError(f"{min(required.keys() - data.keys())!r} is missing")
+    return _members(data, map(readers.__getitem__, data))
 
 
 def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """An `object_pairs_hook`. By itself, `json` lets the last of two equal names win."""
-    members: dict[str, Any] = {}
-    for name, value in pairs:
-        if name in members:
-            raise ValueError(f"{name!r} is given twice")
-        members[name] = value
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        ((name, _),) = Counter(name for name, _ in pairs).most_common(1)
+        raise ValueError(f"{name!r} is given twice")
     return members
 
 
@@ -69,8 +75,11 @@ def _object(data: Any) -> dict[str, Any]:
     return data
 
 
-def _member(data: dict[str, Any], name: str, read: Reader[T]) -> T:
-    try:
-        return read(data[name])
-    except ValueError as error:
-        raise ValueError(f"{name}: {error}") from None
+def _members(data: dict[str, Any], readers: Iterable[Reader[T]]) -> dict[str, T]:
+    members = {}
+    for (name, value), read in zip(data.items(), readers):
+        try:
+            members[name] = read(value)
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from None
+    return members

@@ -101,13 +101,22 @@ def _side_by_side(files: Mapping[Path, Member], meter: Meter, jobs: int) -> None
 
 def _write_file(path: Path, member: Member, meter: Meter) -> None:
     with path.open("xb", buffering=1 << 18) as output:
-        in_kernel = hasattr(os, "copy_file_range")
+        in_kernel, unreported = hasattr(os, "copy_file_range"), 0
         for piece in _merged(member.pieces or ()):
-            if in_kernel and isinstance(piece, Span) and piece.size >= _WORTH_A_CALL:
-                piece = _copy_in_kernel(piece, output, meter)
-                in_kernel = not piece.size
-            for buffer in buffers([piece]):
-                meter.add(output.write(buffer))
+            if not isinstance(piece, Span):
+                unreported += output.write(piece)
+            elif piece.size < _WORTH_A_CALL:
+                unreported += output.write(piece.load())
+            else:
+                if in_kernel:
+                    piece = _copy_in_kernel(piece, output, meter)
+                    in_kernel = not piece.size
+                for buffer in buffers([piece]):
+                    meter.add(output.write(buffer))
+            if unreported >= _WORTH_A_CALL:
+                meter.add(unreported)
+                unreported = 0
+        meter.add(unreported)
     take_permissions(path, member.like)
 
 
@@ -116,14 +125,19 @@ def _merged(pieces: Iterable[Piece]) -> Iterator[Piece]:
     run: Span | None = None
     for piece in pieces:
         if not isinstance(piece, Span):
-            yield from (run, piece) if run else (piece,)
+            if run is not None:
+                yield run
+            yield piece
             run = None
-        elif run and run.file is piece.file and run.offset + run.size == piece.offset:
+        elif run is None:
+            run = piece
+        elif run.file is piece.file and run.offset + run.size == piece.offset:
             run = Span(run.file, run.offset, run.size + piece.size)
         else:
-            yield from (run,) if run else ()
+            yield run
             run = piece
-    yield from (run,) if run else ()
+    if run is not None:
+        yield run
 
 
 def _copy_in_kernel(span: Span, output: BinaryIO, meter: Meter) -> Span:

@@ -46,20 +46,23 @@ def join(*parts: str) -> str:
 
 
 def unwrapped(key: str, wrappers: Collection[str]) -> str:
-    return ".".join(part for part in key.split(".") if part not in wrappers)
+    return ".".join([part for part in key.split(".") if part not in wrappers])
 
 
 def wrappers_outside(known: Iterable[str]) -> frozenset[str]:
     """The wrappers' names, but for those that the model uses itself."""
-    return WRAPPERS.difference(".".join(known).split("."))
+    text = f".{'.'.join(known)}."
+    return frozenset(wrapper for wrapper in WRAPPERS if f".{wrapper}." not in text)
 
 
-def by_prefix(keys: Iterable[str], known: Collection[str]) -> dict[str, dict[str, str]]:
+def by_prefix(keys: Collection[str], known: Collection[str]) -> dict[str, dict[str, str]]:
     """For each prefix that known keys stand behind: how each of them is spelled there."""
     wrappers = wrappers_outside(known)
+    text = ".".join(keys)
+    has_wrappers = any(wrapper in text for wrapper in wrappers)
     found: dict[str, dict[str, str]] = {}
     for key in keys:
-        is_wrapped = not wrappers.isdisjoint(key.split("."))
+        is_wrapped = has_wrappers and not wrappers.isdisjoint(key.split("."))
         start = 0
         while True:
             rest = key[start:]

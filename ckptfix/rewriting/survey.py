@@ -49,12 +49,15 @@ def _candidate_states(
         check_not_a_module(nodes)
     if not found and key is not None:
         raise no_model(nodes, "a model", key)
-    states: dict[tuple[Any, ...], State] = {}
+    ordered: list[State] = []
+    states: dict[int, list[State]] = {}  # By the hash of their keys.
     for tensors in sorted(found, key=len, reverse=True):
         for state in _readings({name: t.shape for name, t in tensors.items()}, is_mindspore):
-            if state:
-                states.setdefault(tuple(state.items()), state)
-    return list(states.values())
+            alike = states.setdefault(hash(tuple(state)), [])
+            if state and state not in alike:
+                alike.append(state)
+                ordered.append(state)
+    return ordered
 
 
 def _tensors_at(node: Node, key: str | None) -> dict[str, Tensor]:
@@ -81,7 +84,8 @@ def _readings(state: State, is_mindspore: bool) -> Iterator[State]:
     yield {key: shape for key, shape in bare.items() if "." in key or shape != ()}
     if is_mindspore:
         yield {key: shape for key, shape in bare.items() if "." in key}
-    yield {keys.unwrapped(key, keys.WRAPPERS): shape for key, shape in bare.items()}
+    if "module" in "".join(bare):
+        yield {keys.unwrapped(key, keys.WRAPPERS): shape for key, shape in bare.items()}
     yield state
 
 

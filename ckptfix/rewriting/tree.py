@@ -70,7 +70,7 @@ def walk(root: Any, everywhere: bool = False) -> Iterator[Node]:
             inner = [
                 Node(node.path + _step(key), child, node.value)
                 for key, child in children(node.value)
-                if isinstance(child, dict | list | tuple) and key != "_metadata"
+                if isinstance(child, (dict, list, tuple)) and key != "_metadata"
             ]
             pending += reversed(inner)
 
@@ -78,7 +78,7 @@ def walk(root: Any, everywhere: bool = False) -> Iterator[Node]:
 def _step(key: Any) -> tuple[str, ...]:
     if key is None:
         return ()
-    return (str(key) if isinstance(key, str | int) else "?",)
+    return (str(key) if isinstance(key, (str, int)) else "?",)
 
 
 def tensors_in(value: Any) -> dict[str, Tensor]:

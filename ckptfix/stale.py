@@ -1,0 +1,74 @@
+"""Keys that a checkpoint holds and the old model lacks, such as a buffer of a still older release.
+
+They stand in the way of the fit, which comes before any matching, so `--drop` answers them here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+from ckptfix import ast_extract
+from ckptfix.errors import Refusal
+from ckptfix.matching.holdings import saved_state, under
+from ckptfix.model import Evidence, Model
+from ckptfix.plan import Answers, Plan
+from ckptfix.recipes import Shape
+
+Stale = Mapping[str, Shape]
+
+
+def set_aside(
+    old: str, context: ast_extract.Context, globs: Sequence[str]
+) -> tuple[Stale, ast_extract.Context]:
+    """The stale keys that the globs name, and the context without them."""
+    evidence = context.evidence
+    # The globs may name the model's own keys too, and only the model can tell which those are.
+    rest = _without(evidence, lambda key: _matches(_endings(key), globs))
+    if rest == evidence:
+        return {}, context
+    try:
+        (model,) = ast_extract.extract(old, replace(context, evidence=replace(rest, partial=True)))
+    except Refusal:
+        return {}, context
+    state = saved_state(model, evidence) or {}
+    stale = {k: v for k, v in state.items() if _matches([k], globs) and _lacks(model, k)}
+    rest = _without(
+        evidence, lambda key: next((x for x in _endings(key) if x in state), 0) in stale
+    )
+    return stale, replace(context, evidence=rest)
+
+
+def for_matching(answers: Answers, stale: Stale, old: Model) -> Answers:
+    """The answers, less the globs that name stale keys alone."""
+    drop = [x for x in answers.drop if not _matches(stale, [x]) or _matches(old.tensors, [x])]
+    return replace(answers, drop=tuple(drop))
+
+
+def dropping(plan: Plan, stale: Stale) -> Plan:
+    if not stale:
+        return plan
+    old = replace(plan.old, shapes={**plan.old.shapes, **stale})
+    return replace(plan, old=old, dropped={**plan.dropped, **dict.fromkeys(stale, "--drop")})
+
+
+def _lacks(model: Model, key: str) -> bool:
+    unfollowed = (gap.path for gap in model.gaps if gap.identity is not None)
+    return key not in model.tensors and not any(under(key, path) for path in unfollowed)
+
+
+def _matches(keys: Iterable[str], globs: Sequence[str]) -> bool:
+    return any(key == glob or fnmatchcase(key, glob) for key in keys for glob in globs)
+
+
+def _endings(key: str) -> Iterator[str]:
+    """What a key may be to the model, whatever wrapper's prefix it has. The longest comes first."""
+    while key:
+        yield key
+        key = key.partition(".")[2]
+
+
+def _without(evidence: Evidence, is_out: Callable[[str], bool]) -> Evidence:
+    states = [{k: v for k, v in state.items() if not is_out(k)} for state in evidence.states]
+    return replace(evidence, states=states)
