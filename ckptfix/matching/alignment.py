@@ -124,7 +124,7 @@ class Alignment:
         if stacks := {each for each in left if len(each.shape or ()) == 3}:
             yield replace(now, unrolled=True)
             yield replace(now, unstacked=now.unstacked | stacks)
-        if olds and news and len(olds) != len(news):
+        if olds and news:
             yield replace(now, merged=now.merged | {each.key for each in left})
         uncut = _cut_alone(self.old, olds, self.new, news) | _cut_alone(
             self.new, news, self.old, olds

@@ -176,24 +176,18 @@ class Judge:
         ]
         worst_move = max(each.worst for each in moving.values())
         worst_stay = max(each.worst for each in staying.values())
-        if (
-            worst_move <= Level.OUTLINE
-            and worst_move < worst_stay
-            and all(a <= b for a, b in sides)
-        ):
+        gains = [_weight(b) - _weight(a) for a, b in sides]
+        if worst_move <= Level.OUTLINE and worst_move < worst_stay and min(gains, default=0) >= 0:
             return "move"
-        # Differences in reshapes and numbers are too weak to unsettle equal keys.
-        lean = sum(_weight(b) - _weight(a) for a, b in sides)
-        # A layer that moved, such as a norm, is like its neighbour on one side by accident.
-        layers: dict[str, list[Fit]] = defaultdict(list)
-        for part, each in moving.items():
-            layers[part.stock.layer].append(each)
-        support = [
-            {x <= Level.OUTLINE for f in fits for x in f if x is not None}
-            for fits in layers.values()
+        gains += [
+            self._goes_on_alike(p, moves[p]) - self._goes_on_alike(p, stays[p]) for p in staying
         ]
-        credible = {True} in support or all(True in each for each in support)
-        return "ask" if lean > 0 and credible else "stay"
+        leans = sum(gains) >= 0 and max(gains) > 0
+        return "ask" if leans and _credible(moving) else "stay"
+
+    def _goes_on_alike(self, new: Part, old: Part | None) -> bool:
+        ours = self.pairing.old.of_part[old] if old else []
+        return bool(ours) and ours[0].sequels == self.pairing.new.of_part[new][0].sequels
 
     def better_exchanged(self, links: Iterable[Link]) -> Iterator[list[Link]]:
         """Pairs of layers that kept their keys, and that would fit better in each other's place."""
@@ -219,7 +213,16 @@ class Judge:
                         yield swapped
 
 
+def _credible(moving: Mapping[Part, Fit]) -> bool:
+    """A layer that changed its place, such as a norm, resembles another on one side by accident."""
+    support: dict[str, set[bool]] = defaultdict(set)
+    for part, each in moving.items():
+        support[part.stock.layer] |= {x <= Level.OUTLINE for x in each if x is not None}
+    return {True} in support.values() or all(True in each for each in support.values())
+
+
 def _weight(level: Level) -> int:
+    """Differences in reshapes and numbers are too weak to unsettle equal keys."""
     return 0 if level <= Level.KINDS else 1 if level == Level.OUTLINE else 3
 
 

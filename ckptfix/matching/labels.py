@@ -36,7 +36,7 @@ LEVELS = (Level.EXACT, Level.SCALARS, Level.KINDS, Level.OUTLINE)
 UNKNOWNS = Label._fields.index("unknowns")
 DIRECT = Label()
 
-UNSEEN_IN_KINDS = LAYOUT | SELECTION | {"pad", "either", "to_int"}
+UNSEEN_IN_KINDS = LAYOUT | SELECTION | {"pad", "either", "to_int", "cat"}
 _IN_OUTLINE = frozenset({"product", "mul", "div", "lstm", "gru", "rnn"})
 _UNKNOWN_VALUES = frozenset({"random", "unknown", "weight"})
 

@@ -38,6 +38,8 @@ class Site:
     token: Hashable = None
     before: list[Edge] = field(default_factory=list)
     after: list[Edge] = field(default_factory=list)
+    # What first becomes of its result, such as an activation, whatever that then meets.
+    sequels: set[int] = field(default_factory=set)
 
     @property
     def kind(self) -> int:
@@ -102,7 +104,7 @@ class Sites:
 
     def __init__(self, skeleton: Skeleton) -> None:
         self.skeleton = skeleton
-        self._at: dict[Junction, list[Site]] = {}
+        self._at: dict[object, list[Site]] = {}
         self._reached: dict[Junction, list[Edge]] = {}
         self.uses: list[Site] = []
         self.inputs: list[Site] = []
@@ -123,6 +125,9 @@ class Sites:
 
     def _add(self, junction: Junction) -> None:
         sites = self._at[junction] = [_site(junction, *each) for each in junction.weights]
+        for _, flow in junction.operands:
+            for site in self._at[flow.anchor]:
+                site.sequels.add(flow.label.kinds)
         if junction.token is not None:
             self.inputs.append(Site(None, junction, token=junction.token))
             self._reached[junction] = [Edge(self.inputs[-1], DIRECT, 0)]

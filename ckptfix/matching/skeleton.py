@@ -18,7 +18,7 @@ from ckptfix.matching.stock import Part
 LARGEST_BLEND = 8
 LAYER_OPS = frozenset({"product", "conv", "conv_transpose", "batch_norm", "lstm", "gru", "rnn"})
 # These fetch a weight's values and do not change them.
-_NOT_ARITHMETIC = UNSEEN_IN_KINDS | {"gather", "interpolate", "cat", "roll", "flip", "assign"}
+_NOT_ARITHMETIC = UNSEEN_IN_KINDS | {"gather", "interpolate", "roll", "flip", "assign"}
 
 
 @dataclass(eq=False, slots=True)

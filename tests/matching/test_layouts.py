@@ -111,6 +111,13 @@ PAIRS = {
         model("a=L(), u=L(), w=L(bias=False)", "s.u(s.a(x).tanh()) + s.w(x)"),
         ROWS,
     ),
+    "a sum of two that trades names with another layer": (
+        model(
+            "g=L(), a=L(2, 4), b=L(2, 4, False)", "(s.a(x[:, :2]) + s.b(x[:, 2:])).tanh() * s.g(x)"
+        ),
+        model("g=L(), u=L()", "s.g(x).tanh() * s.u(x)"),
+        ROWS,
+    ),
     "a list of heads, or all at once": (
         SEPARATE,
         model(

@@ -171,6 +171,10 @@ UNANSWERABLE = {
         model("a=L(), b=L()", "s.a(x) * lost.first + s.b(x) * lost.second"),
         model("p=L(), q=L()", "s.p(x) * lost.second + s.q(x) * lost.first"),
     ),
+    "an activation that changes sides as a product becomes a sum": (
+        model(THREE, "s.c(s.a(x).sigmoid() * s.b(x))"),
+        model(THREE, "s.c(s.b(x).sigmoid() + s.a(x))"),
+    ),
     "unused twins renamed": (
         model("a=L(), u=L(4, 2), v=L(4, 2)", "s.a(x)"),
         model("a=L(), p=L(4, 2), q=L(4, 2)", "s.a(x)"),
