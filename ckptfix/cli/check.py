@@ -32,7 +32,7 @@ def run(arguments: Namespace, output: Output) -> int:
     against, to = arguments.against, arguments.to_ref
     if against is None and to is None:
         against, to = map(os.environ.get, ("PRE_COMMIT_FROM_REF", "PRE_COMMIT_TO_REF"))
-    is_hook = "PRE_COMMIT" in os.environ or "GIT_INDEX_FILE" in os.environ
+    is_hook = "GIT_INDEX_FILE" in os.environ  # Git sets it for the hooks of a commit.
     if to is None and (arguments.staged or is_hook):
         to = git.INDEX
     files = [

@@ -61,7 +61,7 @@ def run(arguments: Namespace, output: Output) -> int:
             models, arguments.name, arguments.broken or "", arguments.as_is or ""
         )
         views = {model.subject: views[model.subject] for model, _ in done.models if not reasons}
-    notes = [(x.position, x.message) for x in recording.survey.notes.values() if not models]
+    notes = [(x.position, x.message) for x in recording.survey.notes.values()]
     lines = [("note", f"{place(at)}: {text}" if at else text) for at, text in notes]
     lines += _summary(done) if done else ()
     path = os.path.relpath(done.path) if done and done.path else None

@@ -118,7 +118,9 @@ def _needless(history: History, survey: Survey) -> tuple[str, ...]:
         if name in broken or not lineage.steps:
             continue
         if name not in subjects:
-            found += [name] * (len(lineage.steps) == 1 and not survey.reach.is_gone(name))
+            reach = survey.reach
+            came_or_went = reach.is_gone(name) or reach.is_gone(name, reach.change.old)
+            found += [name] * (len(lineage.steps) == 1 and not came_or_went)
         elif pair := survey.pairs.get(subjects[name]) or survey.pair(subjects[name]):
             found += [name] * (not covers(lineage.entries, pair.base, pair.base.inferred))
     return tuple(found)

@@ -245,7 +245,7 @@ def _index(runs: tuple[range, ...]) -> str:
         return f"{runs[0].start}:{runs[0].stop}" + (f":{runs[0].step}" * (runs[0].step > 1))
     if not (folded := strided(runs)):
         return f"[{', '.join(f'*{run!r}' for run in runs)}]"
-    names, loops = [], []
+    names, loops = list[str](), list[str]()
     while isinstance(folded[0], dict):
         names.append(f"a{len(names)}")
         times, stride, folded = (folded[0][each] for each in ("repeat", "every", "runs"))

@@ -94,7 +94,7 @@ class Recording:
     def write(self, models: list[Model], name: str | None, broken: str, as_is: str) -> Recorded:
         """A reason goes to the models with open questions, or to all if there are none."""
         doubtful = [each for each in models if each.plan.questions] or models
-        entries, learned = [], []
+        entries, learned = list[Entry](), []
         for model in models:
             reasons = (broken, as_is) if model in doubtful else ("", "")
             if not any(reasons) and self._is_served(model, entries):
@@ -140,7 +140,7 @@ class Recording:
         return found if broken or as_is or found.changes_anything else None
 
     def _known_as(self, model: Model) -> str:
-        """Its name in the last migration. Moving or renaming a class needs none, so it may differ."""
+        """Its name in the last migration. It may have moved since, which needs none."""
         was, reach = str(model.subject.old), self.survey.reach
         latest = [each.entries[-1].entry for each in self.history.lineages]
         if any(entry.model == was for entry in latest):

@@ -57,7 +57,7 @@ class Survey:
             self._look_at_factories([each for each in reach.subjects if each.is_factory])
 
     def _is_settled_by_parts(self, classes: list[Subject]) -> bool:
-        """In a long file, the edited classes are often small, and the models around them are not."""
+        """In a long file, the edited classes are often far smaller than the whole model."""
         reach = self.reach
         parts = [each for each in classes if each.new in reach.edited]
         is_worth_it = parts and len(parts) < len(classes) and reach.edited_lines > LONG_FILE
@@ -86,14 +86,17 @@ class Survey:
             is_model = bool(self.reach.settings.models) or _is_model(old, subject.old.text)
             if is_model or subject.is_factory:
                 return Pair(old, subject.old.text, new, subject.new.text)
-        except CkptfixError as error:
+        except Exception as error:
             if is_model or not (subject.is_factory or self.pairs):
                 self._note(subject, error)
         return None
 
-    def _note(self, subject: Subject, error: CkptfixError) -> None:
-        where = None if isinstance(error.where, str) else error.where
-        self.notes[subject] = Note(f"{subject.new} was not checked: {error.cause}", where)
+    def _note(self, subject: Subject, error: Exception) -> None:
+        """Not even a fault of the analysis may stand in the way of a commit."""
+        where, cause = None, f"a bug in ckptfix, which `ckptfix diff` will show ({error!r})"
+        if isinstance(error, CkptfixError):
+            where, cause = None if isinstance(error.where, str) else error.where, error.cause
+        self.notes[subject] = Note(f"{subject.new} was not checked: {cause}", where)
 
     def _look_at_classes(self, subjects: list[Subject]) -> None:
         """Whole models first: a part is judged as they build it, not with guessed arguments."""
@@ -126,7 +129,7 @@ class Survey:
             for finding in whole or islice(self._in_variants(subject, pair), 1):
                 if not (is_part and finding.may_be_guessed):
                     self.findings.append(finding)
-        except CkptfixError as error:
+        except Exception as error:
             self._note(subject, error)
 
     def _in_variants(self, subject: Subject, pair: Pair) -> Iterator[Finding]:

@@ -12,7 +12,8 @@ from ckptfix.migrations import ages
 from ckptfix.migrations.ages import Sighting
 from ckptfix.migrations.history import History, Lineage
 from ckptfix.migrations.routes import Given, not_covered, route
-from ckptfix.migrations.rules.layout import Misfit
+from ckptfix.migrations.rules.expansion import whole_numbers
+from ckptfix.migrations.rules.layout import Misfit, Reading
 from ckptfix.model import Evidence
 from ckptfix.plan import PathName, Plan
 from ckptfix.recipes import Take
@@ -52,11 +53,12 @@ class Upgrade(NamedTuple):
 def find_upgrade(history: History, facts: Facts, request: Request) -> Upgrade:
     """Raises `Refusal` unless everything that the checkpoint might be leads to one result."""
     lineages = history.choose(request.model)
-    for lineage in lineages if request.start is None else ():
-        # Keys that were left fresh are missing from such a file, so it may fit nothing.
-        if len(lineages) == 1 and facts.stamp == lineage.stamp(end := _end(lineage, request)):
-            return Upgrade(lineage, end, end, None)
     found = ages.sightings(lineages, facts.evidence.states)
+    for lineage in lineages:
+        # Keys that were left fresh are missing from an upgraded file, so it may fit nothing.
+        is_done = facts.stamp == lineage.stamp(end := _end(lineage, request))
+        if is_done and not any(each.ages for each in found):
+            return Upgrade(lineage, end, end, None)
     if not found:
         known = ", ".join(each.names[-1] for each in lineages) or "none"
         cause = f"it is not a checkpoint of any model that {history.folder} knows ({known})"
@@ -94,8 +96,19 @@ class _Traveller:
     def __init__(self, sighting: Sighting, facts: Facts, request: Request) -> None:
         self.lineage, self.state, self.ages = sighting
         self.facts, self.request, self.end = facts, request, _end(sighting.lineage, request)
-        configured = {k: v for each in facts.evidence.configs[::-1] for k, v in each.items()}
-        self.given = configured | dict(request.values)
+        configs = filter(self._agrees, facts.evidence.configs[::-1])
+        self.given = {k: v for each in (*configs, request.values) for k, v in each.items()}
+
+    def _agrees(self, config: Given) -> bool:
+        """A config that the shapes contradict is another model's."""
+        readings = (self._reading(age) for age in self.ages[:1])
+        sizes = [each.shared_sizes for each in readings if each]
+        numbers = whole_numbers(config)
+        return all(numbers.get(name, size) == size for x in sizes for name, size in x.items())
+
+    def _reading(self, age: int) -> Reading | None:
+        readings = (ages.reading(layout, self.state) for layout in self.lineage.layouts(age))
+        return next(filter(None, readings), None)
 
     def upgrade(self) -> Upgrade:
         starts = self._starts()
@@ -149,8 +162,8 @@ class _Traveller:
         raise self._ask([each.start for each in options])
 
     def _parameters(self, age: int) -> list[str]:
-        readings = (ages.reading(layout, self.state) for layout in self.lineage.layouts(age))
-        return next((list(each.side("").parameters) for each in readings if each), [])
+        reading = self._reading(age)
+        return list(reading.side("").parameters) if reading else []
 
     def _ask(self, starts: Sequence[int]) -> Refusal:
         versions = list(map(self.lineage.version, starts))

@@ -111,7 +111,9 @@ def test_a_value_that_no_shape_shows_is_asked_for(project, tmp_path):
     assert done.code == 1 and "--set heads=N" in done.err
     done = project.run("upgrade", path, "--in-place", "--from", 0, "--set", "heads=7")
     assert done.code == 1 and "not a whole number" in done.err
-    (tmp_path / "config.json").write_text('{"heads": 5}')
+    (tmp_path / "config.json").write_text('{"heads": 3, "width": 6}')
+    assert "--set heads=N" in project.run("upgrade", path, "--in-place", "--from", 0).err
+    (tmp_path / "config.json").write_text('{"heads": 5, "width": 30}')
     assert project.run("upgrade", path, "--in-place", "--from", 0).code == 0
     torch.testing.assert_close(outputs(project, path, size), wanted)
 

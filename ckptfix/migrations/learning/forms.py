@@ -59,7 +59,8 @@ def _with_repeats(data: Any) -> Any:
 @lru_cache(maxsize=1024)
 def strided(runs: Runs) -> list[Any] | None:
     """The indices as evenly spaced copies of evenly spaced copies of one run, if they are."""
-    starts, folded = arithmetic.indices(runs), None
+    starts = arithmetic.indices(runs)
+    folded: list[Any] | None = None
     while len(starts) > 1:
         stride = starts[1] - starts[0]
         uneven = (n for n in range(2, len(starts)) if starts[n] - starts[n - 1] != stride)
@@ -69,7 +70,7 @@ def strided(runs: Runs) -> list[Any] | None:
         if folded is None and stride > 0:
             folded = [[starts[0], starts[0] + times * stride, stride][: 2 if stride == 1 else 3]]
         else:
-            inner: Any = folded or [[starts[0], starts[0] + 1]]
+            inner = folded or [[starts[0], starts[0] + 1]]
             folded = [{"repeat": times, "every": stride, "runs": inner}]
         starts = starts[::times]
     return folded

@@ -14,7 +14,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from ckptfix.analysis.arguments.values import Values
-from ckptfix.errors import Refusal
+from ckptfix.errors import BadInput, Refusal
 from ckptfix.migrations.learning import variations
 from ckptfix.migrations.learning.fitting import Unlearnable
 from ckptfix.migrations.learning.rules import gives, learn, learn_layouts
@@ -22,7 +22,7 @@ from ckptfix.migrations.learning.samples import Pair, Sample, name_of
 from ckptfix.migrations.learning.variations import Size
 from ckptfix.migrations.rules import steps
 from ckptfix.migrations.rules.expansion import Rewrite, whole_numbers
-from ckptfix.plan import Answers, Plan
+from ckptfix.plan import Answers, Plan, Question
 
 
 class Case(NamedTuple):
@@ -70,7 +70,10 @@ class _Widening:
         found = []
         for each in changes:
             if sample := self.pair.at(each):
-                plan = sample.plan(self.pair.answers_for(sample, self.answers))
+                try:
+                    plan = sample.plan(self.pair.answers_for(sample, self.answers))
+                except BadInput as error:  # The answers make no sense at this size.
+                    plan = replace(sample.inferred, questions=(Question(error.cause),))
                 found.append(Case(each, sample, plan))
         self.seen += found
         return found
@@ -109,7 +112,7 @@ class _Widening:
         return trial is not None and trial.shapes != self.base.sample.old.shapes
 
     def _telling(self, changes: list[Values]) -> Iterator[Values]:
-        """The changes that alter no shape, but the plan. Most do not, so they are tried together."""
+        """Those of the changes that alter the plan. Most do not, so they are tried together."""
         together = {path: to for each in changes for path, to in each.items()}
         if not (changes and self.with_rules):
             return

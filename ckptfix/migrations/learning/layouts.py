@@ -15,7 +15,7 @@ from ckptfix.migrations.rules.expressions import Expression
 from ckptfix.migrations.rules.layout import Counts, Layout, Line, Misfit, Reading, members_of
 from ckptfix.plan import Side
 
-# The sizes along one axis of a pattern: by sample, or by sample and indices if they vary with those.
+# The sizes along one axis of a pattern: by sample, and by indices too if they vary with those.
 Column = Mapping[Hashable, int]
 
 POSITIONAL = ("torch", "paddle")  # Whose optimizer state goes by the order of parameters.

@@ -23,6 +23,7 @@ from ckptfix.migrations.rules.expansion import (
     made,
     moved,
 )
+from ckptfix.migrations.rules.expressions import Values
 from ckptfix.migrations.rules.layout import Member
 from ckptfix.plan import Plan
 from ckptfix.plans.folding import grouped
@@ -164,7 +165,7 @@ class _Writer:
     def _make(self, make: Make, items: list[Item], targets: Sequence[str]) -> Make:
         recipes = [self.uses[i.sample].plan.rules[key].recipe for i, key in zip(items, targets)]
         indices = [self._member(item).values for item in items]
-        own, sizes = [], []
+        own, sizes = list[Values](), list[Values]()
         for item, recipe, values in zip(items, recipes, indices):
             reading = self.old.readings[item.sample]
             own.append({})

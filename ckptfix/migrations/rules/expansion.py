@@ -55,7 +55,7 @@ class Rules:
 
 def whole_numbers(arguments: Mapping[str, Any]) -> dict[str, int]:
     """The values that expressions can name. The second of the list `heads` is `heads_1`."""
-    found = {}
+    found: dict[str, int] = {}
     for name, value in arguments.items():
         if isinstance(value, list | tuple):
             found |= whole_numbers({f"{name}_{index}": each for index, each in enumerate(value)})
@@ -155,4 +155,6 @@ class Rewrite:
         return expand(self.rules, self.before.read(shapes), self.after, given, name)
 
     def reverse(self) -> Rewrite | None:
-        return self.undo and Rewrite(self.after, self.before, self.undo, self.rules, self.only_if)
+        if self.undo is None:
+            return None
+        return Rewrite(self.after, self.before, self.undo, self.rules, self.only_if)
