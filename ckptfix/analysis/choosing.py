@@ -48,29 +48,6 @@ def pairs(old: Program, new: Program, evidence: Evidence) -> list[tuple[Model, M
     return [_finished(*pair) for pair in _matched(before, new, evidence)]
 
 
-def samples(
-    old: Program, new: Program, count: int = 3, evidence: Evidence | None = None
-) -> list[list[tuple[Model, Model]]]:
-    """For each pair of classes, up to `count` pairs of models whose depths and sizes differ.
-
-    The first is the one that `pairs` gives without a checkpoint. A typed expression has no others.
-    """
-    evidence = Evidence(configs=evidence.configs if evidence else ())
-    if old.spec.is_exact or new.spec.is_exact:
-        return [[pair] for pair in pairs(old, new, evidence)]
-    found = []
-    for first, counterpart in _matched(_instances(old, evidence), new, evidence):
-        sizes = {first.trial.model.name: (first.trial.finished(), counterpart.trial.finished())}
-        for number in range(1, count):
-            other = representative(first, number)
-            if other.trial.model.name not in sizes:
-                with suppress(CannotBuild):
-                    after = carry(other, new, counterpart.form.name, evidence)
-                    sizes[other.trial.model.name] = other.trial.finished(), after.trial.finished()
-        found.append(list(sizes.values()))
-    return found
-
-
 def _finished(old: Instance, new: Instance) -> tuple[Model, Model]:
     return old.trial.finished(), replace(
         new.trial.finished(), assumed=partial(rivals.ask, old, new)
@@ -100,7 +77,7 @@ def _as_config(program: Program) -> dict[str, Any]:
 
 
 def _instances_like(program: Program, typed: dict[str, Any], evidence: Evidence) -> list[Instance]:
-    """What was typed for the new model is true of the old one too, unless the checkpoint says no."""
+    """What was typed for the new model holds for the old one, unless the checkpoint says no."""
     if evidence.states:
         with suppress(Refusal):
             return [learning.told(each, typed) for each in _instances(program, evidence)]
@@ -161,11 +138,9 @@ def _fitted(program: Program, starts: Sequence[Instance], evidence: Evidence) ->
     chosen = _only(program, alike, inner, evidence)
     name, saved = chosen.form.name, chosen.saved
     if saved and saved.outside and not program.spec.name and (users := _users(program, name)):
-        cause = f"the checkpoint does not fit {users[-1]}; only its part '{saved.prefix[:-1]}' fits {name}"
-        remedy = (
-            f"give {program.spec.file}::{users[-1]} to see why, or ::{name} to fix that part alone"
-        )
-        raise Refusal(program.spec.file, cause, remedy)
+        file, whole, part = program.spec.file, users[-1], saved.prefix.rstrip(".")
+        cause = f"the checkpoint does not fit {whole}; only its part '{part}' fits {name}"
+        raise Refusal(file, cause, f"give {file}::{whole} to see why, or ::{name} to fix that part")
     return chosen
 
 

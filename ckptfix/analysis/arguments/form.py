@@ -184,12 +184,18 @@ class Form:
         return self.program.module.evaluate_text(text)
 
     def _add_config(self, path: Path, config: type, usual: Any = None) -> None:
-        text = config.__name__
-        if attempt(lambda: self.lookup(text)) is not config and usual is not None and path[:-1]:
-            text = f"type({self.calls[path[:-1]].text}().{path[-1]})"
         # One that takes no arguments is filled afterwards, which only a build can show.
-        if any(parameters_of(each, is_method=True) for each in constructors(config)):
-            self.add_call(path, text, config, usual)
+        if not any(parameters_of(each, is_method=True) for each in constructors(config)):
+            return
+        *above, name = path
+        outer, text = self.calls[tuple(above)], config.__name__
+        is_inner = bool(above) and usual is not None
+        if is_inner and attempt(partial(self.lookup, text)) is not config:
+            text = f"type({outer.text}().{name})"
+        self.add_call(path, text, config, usual)
+        # Many configs take a sub-config as a dict, and some in no other way.
+        if is_inner and type(attempt(lambda: getattr(outer.maker(**{name: {}}), name))) is config:
+            self.calls[path] = Call("dict", dict)
 
     def _add_attributes(self, at: Path, usual: Any) -> None:
         """What only a finished config object shows: sub-configs, and fields without a parameter."""

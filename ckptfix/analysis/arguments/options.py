@@ -99,7 +99,7 @@ def classes(form: Form) -> Iterator[Source]:
 
 def words(form: Form, argument: Argument, value: Any) -> list[str]:
     """String literals on lines with the argument's name, or near its present value."""
-    usual = argument.default if is_plain(argument.default) else None
+    usual: Any = argument.default if is_plain(argument.default) else None
     found = [each for each in usual if isinstance(each, str)] if is_list(usual) else []
     found += _WORD.findall(argument.annotation)
     lines = form.program.module.script.text.split("\n")

@@ -55,8 +55,8 @@ def _question(side: Instance, variation: Variation) -> Question:
     )
     example = side.form.spell({**side.trial.values, path: Source("...")})
     return Question(
-        f"no key or shape shows the argument '{'.'.join(path)}', and the plan would be another with "
-        f"{values}; pass it, as in '{side.form.program.spec.file}::{example}', or in --config",
+        f"no key or shape shows the argument '{'.'.join(path)}', and the plan would be another "
+        f"with {values}; pass it, as in '{side.form.program.spec.file}::{example}', or in --config",
         side.form.position(),
     )
 
@@ -76,7 +76,8 @@ class _Rivals:
                 yield each
 
     def _candidates(self, reach: Reach) -> Iterator[Variation]:
-        for suggest in (self._flags, self._rates, self._optional_layers):
+        outside: list[Suggest] = [self._flags, self._rates, self._optional_layers]
+        for suggest in outside:
             for turn in self._turns(suggest):
                 yield from filter(self._disagrees, self._moving_keys(turn))
         inside: list[Suggest] = [self._counts if reach is Reach.VALUES else self._degenerate]
@@ -216,11 +217,16 @@ class _Rivals:
 
     def _moving_keys(self, turn: list[Variation]) -> Iterator[Variation]:
         """Those that give the new model's tensors other names."""
+        shapes = Counter(self.new.trial.shapes.values())
         elements = Tally(self.new.trial.model).elements
         for each in self._telling(self.new, turn):
-            new = self._build(self.new, [each])
-            if new and (self._saved.partial or Tally(new.model).elements == elements):
-                yield each
+            if new := self._build(self.new, [each]):
+                if each.is_new:  # Its default holds against a value that gives other shapes.
+                    is_rival = Counter(new.shapes.values()) == shapes
+                else:
+                    is_rival = self._saved.partial or Tally(new.model).elements == elements
+                if is_rival:
+                    yield each
 
     def _unseen(self, turn: list[Variation]) -> list[Variation]:
         """Those that change no key and no shape on either side."""

@@ -80,7 +80,7 @@ class Search:
             stage = 0 if self.best is not before else stage + 1
 
     def _is_resized(self, before: Trial) -> bool:
-        """Whether a move brought up new sizes, which are quicker to put right than anything else."""
+        """Whether a move brought up new sizes, which are the quickest to put right."""
         return not set(self._fit(self.best).misshapen) <= set(self._fit(before).misshapen)
 
     def _fit(self, trial: Trial) -> Fit:

@@ -135,7 +135,7 @@ class Start:
         """Something that `**kwargs` or `**config` has to supply."""
         form = self.form
         passed_on = [x.path[:-1] for x in form.arguments.values() if x.name == name and x.inherited]
-        dicts = [at for at, call in form.calls.items() if call.text == "dict"]
+        dicts = [at for at, call in form.calls.items() if call.is_loose and call.text == "dict"]
         for at in [*passed_on, *dicts, *[()] * form.calls[()].is_open]:
             argument = form.arguments.setdefault((*at, name), Argument((*at, name), None))
             if not argument.required:
@@ -146,13 +146,16 @@ class Start:
     def _replace_none(self, given: Values, complaints: list[str]) -> bool:
         """Require an argument whose default of None the code cannot work with."""
         count = sum("None" in each for each in complaints)
+        has_failed, progress = self.shop.root is None, self.shop.progress
         unset = [x for x in self.form.leaves(given) if x.default is None and x.path not in given]
         for argument in [x for x in unset if not x.inherited][:MOST_NONES] if count else ():
-            if self._once("none", argument.path):
+            if self._once(f"none after {progress} steps", argument.path):
                 self.shop.afresh({**given, argument.path: SMALL}, MOST_STEPS)
-                after = self.shop.complaints
-                # An error that the value itself raises at once shows nothing.
-                if sum("None" in x for x in after) < count and self.shop.root is not None:
+                if self.shop.root is None:  # Getting further counts, but not failing sooner.
+                    helps = has_failed and self.shop.progress > progress
+                else:
+                    helps = sum("None" in each for each in self.shop.complaints) < count
+                if helps:
                     argument.required = True
                     return True
         return False
