@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -25,10 +27,16 @@ def _join(path: str, name: str) -> str:
     return f"{path}.{name}" if path else name
 
 
+def _is_an_instance(value: Unknown) -> bool:
+    return isinstance(value, Opaque) and value.text.endswith(")")
+
+
 def _walk(module: Component, path: str, above: frozenset[int]) -> Iterator[tuple[str, Any]]:
     """Yield every module by path, and every unknown value that stands where one could."""
     yield path, module
     loose = {name: each for name, each in vars(module).items() if isinstance(each, Unknown)}
+    if not is_scripted(type(module)):  # A built-in layer's own attributes are its settings.
+        loose = {name: each for name, each in loose.items() if _is_an_instance(each)}
     for name, child in {**dict(module.__framework__.children(module)), **loose}.items():
         if isinstance(child, Unknown):
             if name not in loose or (isinstance(child, Opaque) and not child.harmless):
@@ -44,7 +52,7 @@ def _shape(tensor: Stored) -> tuple[int | None, ...] | None:
 
 
 def _gap(path: str, unknown: Unknown, identity: int | None = None) -> Gap:
-    call = unknown.text if isinstance(unknown, Opaque) else unknown.reason
+    call = unknown.history if isinstance(unknown, Opaque) else unknown.reason
     return Gap(path, unknown.reason, call, unknown.where, identity)
 
 
@@ -53,14 +61,16 @@ def _changes_unseen(modules: dict[str, Component]) -> Iterator[Gap]:
     paths = {id(module): path for path, module in reversed(modules.items())}
     for module, result in run.escapes:
         if id(module) in paths:
-            yield _gap(paths[id(module)], result)
+            # The call is the same whatever the module holds: its tensors are matched one by one.
+            gap = _gap(paths[id(module)], result)
+            yield replace(gap, call=re.sub(r"<module \w+>", "...", gap.call))
     for path, module in modules.items():
         if (base := getattr(type(module), UNREAD_BASE, None)) is not None:
             yield _gap(path, base)
         for name in _OWN_SAVING:
             if isinstance(method := getattr(type(module), name, None), Function):
                 reason = f"{type(module).__name__} has its own {name}(), which may change its keys"
-                yield Gap(path, reason, " ".join(sorted(method.words())), module.__where__)
+                yield Gap(path, reason, method.code(), module.__where__)
         if module.__doubt__ is not None and path.rpartition(".")[2].isdigit():
             yield _gap(path.rpartition(".")[0], module.__doubt__)
 
@@ -81,8 +91,8 @@ def describe_model(root: Component, name: str) -> Model:
     gaps = list(dict.fromkeys(_changes_unseen(modules)))
     for path, member in members.items():
         if isinstance(member, Unknown):
-            block = member.block if isinstance(member, Opaque) else None
-            node = (Stored(member) if block is None else block).weight
+            blocks = member.blocks if isinstance(member, Opaque) else ()
+            node = (blocks[-1] if blocks else Stored(member)).weight
             gaps.append(_gap(path, member, identities.setdefault(node, len(identities))))
     return Model(
         name=name,

@@ -25,6 +25,10 @@ class Undecided(Exception):
         self.unknown = unknown
 
 
+class NotFollowed(Exception):
+    """A stand-in does not know what the real call would make. It may be a module."""
+
+
 class Unknown:
     """A value that cannot be worked out, and why. Whatever is computed from it is unknown too."""
 

@@ -122,7 +122,8 @@ class Alignment:
         for folded in (statistics & olds, statistics) if statistics & olds else ():
             yield replace(now, folded=now.folded | folded)
         if stacks := {each for each in left if len(each.shape or ()) == 3}:
-            yield replace(now, unrolled=True)
+            if self.old.indexes_a_stack or self.new.indexes_a_stack:
+                yield replace(now, unrolled=True)
             yield replace(now, unstacked=now.unstacked | stacks)
         if olds and news:
             yield replace(now, merged=now.merged | {each.key for each in left})

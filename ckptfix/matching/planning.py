@@ -26,7 +26,9 @@ def set_aside(old: Holdings, new: Holdings, given: Given) -> Iterator[Stock]:
 
 
 def _makers(stocks: Iterable[Stock]) -> set[str]:
-    return {stock.block.call.partition("(")[0] for stock in stocks if stock.block}
+    """The calls that made some blocks, both with their arguments and without."""
+    calls = {stock.block.call for stock in stocks if stock.block}
+    return calls | {call.partition("(")[0] for call in calls}
 
 
 def _counters(left: Iterable[Stock], paired: Iterable[Stock], held: Holdings) -> set[Stock]:

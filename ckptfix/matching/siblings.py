@@ -54,7 +54,16 @@ class Merger:
                 if any(each.key in self.chosen for each in members):
                     graph.replaced[node] = merged
                     stand_ins |= self._leaves
+                    if node.op == "cat":
+                        self._close_seam(node)
         graph.stand_in(stand_ins)
+
+    def _close_seam(self, cat: Node) -> None:
+        """The concatenated axis now runs along one weight, as its first operand's did."""
+        whole = cat.axes[cat.arguments[0]].whole
+        if whole and whole.members and (first := whole.members[0][1].whole):
+            self.graph.freed.add(whole)
+            self.graph.aliases.append((first, whole))
 
     def _leaf(self, leaves: Sequence[Node], axis: int) -> Node:
         members = tuple(self.graph.stocks[each] for each in leaves)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence, Set
 from dataclasses import dataclass
 
-from ckptfix.dataflow.graph import Node
+from ckptfix.dataflow.graph import Depends, Node
 from ckptfix.matching.channels import Origins
 from ckptfix.matching.folding import fold_batch_norms
 from ckptfix.matching.fusion import Splitter, compact
@@ -60,6 +60,11 @@ class View:
 
     def unused_parts(self, stock: Stock) -> list[Part]:
         return [part for part in self.parts[stock] if part not in self.sites.of_part]
+
+    @property
+    def indexes_a_stack(self) -> bool:
+        slices = (node for node in self.graph.recorded if node.op == "slice")
+        return any(node.depends is Depends.WEIGHTS and node.detail is None for node in slices)
 
     def is_cut(self, stock: Stock) -> bool:
         return bool(self.parts[stock][0].selection)

@@ -271,6 +271,28 @@ def test_a_module_from_a_missing_package_moves_as_a_block(edit, tmp_path):
     assert "elsewhere" in edit.asks(old, other, checkpoint=tmp_path / "old.pt")[0].message
 
 
+def test_parts_of_a_loaded_module_are_blocks_of_their_own(edit, tmp_path):
+    above = "net = torch.hub.load('some/zoo', 'net')"
+    old = model("a=net.stem, b=net.body, n=net.width", "s.b(s.a(x))", above=above)
+    new = model("a=net.body, b=net.stem, m=net.width", "s.a(s.b(x))", above=above)
+    torch.save({"a.w": torch.ones(3), "b.w": torch.ones(3)}, tmp_path / "old.pt")
+    plan = edit.plan(old, new, checkpoint=tmp_path / "old.pt")
+
+    assert {key: x.recipe.key for key, x in plan.rules.items()} == {"a.w": "b.w", "b.w": "a.w"}
+    assert not plan.questions
+
+
+@pytest.mark.parametrize(
+    "made", ["lost.Wrapper(L(4, {}))", "(net := lost.Net(), setattr(net, 'fc', L(4, {})))[0]"]
+)
+def test_a_block_is_the_same_only_if_the_layers_put_into_it_are(edit, tmp_path, made):
+    old, new = (model(f"a={made.format(n)}", "s.a(x)", above="import lost") for n in (2, 3))
+    torch.save({"a.fc.weight": torch.ones(2, 4)}, tmp_path / "old.pt")
+
+    assert not edit.plan(old, old, checkpoint=tmp_path / "old.pt").questions
+    edit.asks(old, new, checkpoint=tmp_path / "old.pt")
+
+
 def test_a_new_call_that_is_handed_the_model_can_be_vouched_for(edit):
     new = CHAIN.replace("super().__init__()", "super().__init__(); from far import watch; watch(s)")
     (question,) = edit.asks(CHAIN, new)

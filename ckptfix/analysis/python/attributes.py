@@ -183,7 +183,7 @@ def set_attribute(target: Any, name: str, value: Any) -> None:
         target.attributes[name] = value
     elif isinstance(target, Unknown):
         if isinstance(target, Opaque):
-            target.attribute(f"{name}=")(value, *[target] * (target.block is not None))
+            target.assign(name, value)
     elif name not in ("__doc__", "__name__", "__qualname__", "__module__"):
         _check_writable(target, name)
         setattr(target, name, value)

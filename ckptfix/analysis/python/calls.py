@@ -13,7 +13,12 @@ from typing import Any
 import libcst as cst
 
 from ckptfix.analysis.python import operators
-from ckptfix.analysis.python.attributes import delete_attribute, get_attribute, set_attribute
+from ckptfix.analysis.python.attributes import (
+    delete_attribute,
+    get_attribute,
+    is_scripted,
+    set_attribute,
+)
 from ckptfix.analysis.python.branches import truth
 from ckptfix.analysis.python.classes import make_class
 from ckptfix.analysis.python.iteration import Uncounted
@@ -22,7 +27,8 @@ from ckptfix.analysis.python.state import Frame, Internal, run
 from ckptfix.dataflow import ops, sizes
 from ckptfix.dataflow.graph import recording
 from ckptfix.dataflow.tensor import Shape, Tensor
-from ckptfix.dataflow.unknown import Undecided, Unknown
+from ckptfix.dataflow.unknown import NotFollowed, Undecided, Unknown
+from ckptfix.frameworks import plugins
 from ckptfix.frameworks.base import Component
 
 
@@ -180,7 +186,18 @@ _NEED_FRAME = {id(each) for each in (_locals, _globals, _eval)}
 def _name_of(callee: Any) -> str:
     if isinstance(callee, Component):
         return type(callee).__name__
+    if isinstance(callee, MethodType) and isinstance(callee.__self__, type):
+        return f"{callee.__self__.__name__}.{_name_of(callee.__func__)}"
     return str(getattr(callee, "__name__", type(callee).__name__))
+
+
+def _is_built_elsewhere(callee: Any, config: Opaque, frame: Frame) -> bool:
+    """A library's model with a config that is not at hand is best taken as one block."""
+    cls = callee.__self__ if isinstance(callee, MethodType) else callee
+    if not (config.blocks and isinstance(cls, type) and is_scripted(cls)):
+        return False
+    package = cls.__module__.partition(".")[0]
+    return bool(plugins.for_package(package)) and package != frame.module.name.partition(".")[0]
 
 
 def call(callee: Any, args: list[Any], kwargs: dict[str, Any], frame: Frame) -> Any:
@@ -191,6 +208,8 @@ def call(callee: Any, args: list[Any], kwargs: dict[str, Any], frame: Frame) -> 
             return callee(frame, *args)
         if "**" in kwargs and not isinstance(callee, Unknown):
             raise Undecided(kwargs["**"])
+        if args and isinstance(args[0], Opaque) and _is_built_elsewhere(callee, args[0], frame):
+            raise NotFollowed(args[0].reason)
         if isinstance(callee, BuiltinMethodType):
             operators.check_growth(callee.__self__, callee.__name__, args)
         return _CALLED_AS.get(id(callee), callee)(*args, **kwargs)

@@ -88,9 +88,12 @@ class Function(Internal):
             ]
         )
 
+    def code(self) -> str:
+        """Its source, found without parsing it."""
+        return self._scope.chunk.code_of(self._stub)
+
     def words(self) -> set[str]:
-        """The words in its source, found without parsing it."""
-        return set(re.findall(r"\w+", self._scope.chunk.code_of(self._stub)))
+        return set(re.findall(r"\w+", self.code()))
 
     def annotation(self, name: str) -> str:
         """The annotation of a parameter as it is written, or nothing."""

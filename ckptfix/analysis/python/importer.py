@@ -23,6 +23,9 @@ from ckptfix.analysis.source.files import Files
 from ckptfix.analysis.source.outline import read_script
 from ckptfix.frameworks import plugins
 
+# The parts of a framework whose unknown names could make a layer, or add one.
+_MAY_GIVE_LAYERS = frozenset("nn hub load jit fx export ao quantization distributed vision".split())
+
 
 class Library(Namespace):
     """A module whose names come from a table. Those that the table lacks are opaque."""
@@ -50,8 +53,7 @@ class Library(Namespace):
             return self.name
         if AttributeError in run.catching[-1:]:
             raise AttributeError(dotted)
-        # Only a class or a helper under `nn` could be a layer, or add one.
-        harmless = self._harmless or not (".nn." in dotted or ".hub." in dotted or ".ao." in dotted)
+        harmless = self._harmless or _MAY_GIVE_LAYERS.isdisjoint(dotted.split("."))
         return Opaque(dotted, f"{dotted} is not known", harmless)
 
     def set(self, name: str, value: Any) -> None:

@@ -79,6 +79,7 @@ class Module(Namespace):
         self.stars: dict[int, list[tuple[str, Deferred]]] = {}  # By statement, its star imports.
         self._bound: dict[int, dict[str, Any]] = {}  # By statement, the names that it bound.
         self._settled: dict[str, Any] = {}
+        self._builtins: set[str] = set()  # Those that the file is known not to hide.
         self._searching: set[str] = set()
         self._registered = False
 
@@ -140,7 +141,11 @@ class Module(Namespace):
             return self._settled[name]
         number, value = self._own(name, horizon) if name not in self._plugin else (-1, ABSENT)
         if name in self._plugin and name in _index(self.script):
-            return self._plugin[name]
+            replacement = self._plugin[name]
+            if isinstance(replacement, plugins.Lookup):
+                find = self.importer.absolute(replacement.module).get
+                return lambda *args, **kwargs: replacement.function(find, *args, **kwargs)
+            return replacement
         # A package lists dozens of star imports, and none is meant to hide its own names.
         if stars and (value is ABSENT or not self.is_package):
             starred = self._starred(name, number, horizon)
@@ -159,7 +164,11 @@ class Module(Namespace):
 
     def visible(self, name: str, horizon: int | None) -> Any:
         """What a name means to the code in this file."""
+        if horizon is None and name in self._builtins:
+            return BUILTINS[name]
         value = self.defined(name, horizon, stars=name not in BUILTINS)
+        if value is ABSENT and horizon is None and name in BUILTINS:
+            self._builtins.add(name)
         if value is not ABSENT:
             return value
         own = {"__name__": self.name, "__file__": str(self.path), "__package__": self.package}
@@ -199,6 +208,7 @@ class Module(Namespace):
 
     def set(self, name: str, value: Any) -> None:
         self._settled[name] = value
+        self._builtins.discard(name)
 
     def register_all(self, libraries_too: bool) -> bool:
         """Run the decorators and calls that may fill a registry. Say whether any had not run."""

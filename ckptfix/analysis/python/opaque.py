@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from typing import Any
+from zlib import crc32
 
+from ckptfix.analysis.python.functions import Function
 from ckptfix.analysis.python.state import Abort, Internal, run
 from ckptfix.dataflow import ops
+from ckptfix.dataflow.graph import Depends
 from ckptfix.dataflow.tensor import Stored, Tensor, as_tensor
-from ckptfix.dataflow.unknown import Undecided, Unknown
+from ckptfix.dataflow.unknown import NotFollowed, Undecided, Unknown
 from ckptfix.errors import BadInput, Locator
 from ckptfix.frameworks.base import Component
 
+EDITS = "edits"
 RAISED_AT = "__raised_at__"  # Set on an exception that a script's own `raise` threw.
 
 
@@ -21,47 +25,54 @@ class Opaque(Unknown, Internal):
     `text` spells how it was reached, so that the same call in two scripts can be recognised.
     """
 
-    __slots__ = ("block", "harmless", "text")
+    __slots__ = ("blocks", "harmless", "text")
 
     def __init__(
-        self,
-        text: str,
-        reason: str,
-        harmless: bool = False,
-        block: Stored | None = None,
-        where: Locator | None = None,
+        self, text: str, reason: str, harmless: bool = False, where: Locator | None = None
     ) -> None:
         super().__init__(reason, where or run.here())
         self.text = text
         self.harmless = harmless  # It cannot be a module, nor add one: `logging`, say.
-        self.block = block  # Stands for the weights that the result of a call may hold.
+        # These stand for the weights that the result of a call may hold, and each part of it.
+        self.blocks: tuple[Stored, ...] = ()
+
+    def _holding(self, outer: tuple[Stored, ...]) -> Opaque:
+        self.blocks = () if self.harmless else (*outer, Stored(as_tensor(self)))
+        return self
 
     def attribute(self, name: str) -> Opaque:
-        where = self.where if self.block is not None else None
-        return Opaque(f"{self.text}.{name}", self.reason, self.harmless, self.block, where)
+        part = Opaque(f"{self.text}.{name}", self.reason, self.harmless)
+        if self.blocks:
+            part.where = self.where
+        return part._holding(self.blocks) if self.blocks else part
 
     def __getitem__(self, key: Any) -> Opaque:
         return self.attribute(describe(key))
+
+    def assign(self, name: str, value: Any) -> None:
+        """Remember a change, so that a block counts as the same only after the same changes."""
+        if self.blocks and [*_components(value)]:
+            edits = self.blocks[0].attributes.setdefault(EDITS, [])
+            edits.append(f"{self.text}.{name} = {describe(value)}")
+
+    @property
+    def history(self) -> str:
+        edits = self.blocks[0].attributes.get(EDITS, []) if self.blocks else []
+        return "; ".join([self.text, *edits])
 
     def __delitem__(self, key: Any) -> None:
         pass
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        given = list(ops.tensors_in((args, kwargs)))
-        if any(each.node.depends > 1 for each in given):
-            if self.block is None:
-                return ops.opaque(self.text, *args, **kwargs)
-            return ops.opaque(self.text, self.block, *args, **kwargs)
+        depends = max((each.node.depends for each in ops.tensors_in((args, kwargs))), default=0)
+        if depends == Depends.INPUTS or (depends and not self.harmless and not self.blocks):
+            return ops.opaque(self.text, *self.blocks, *args, **kwargs)
+        if self.harmless:
+            return Opaque(f"{self.text}()", self.reason, harmless=True)
         spelt = [*map(describe, args), *(f"{k}={describe(v)}" for k, v in sorted(kwargs.items()))]
-        text = f"{self.text}({', '.join(spelt)})"
-        if given and not self.harmless and self.block is None:
-            if any(each.node.depends for each in given):
-                return ops.opaque(self.text, *args, **kwargs)
-        block = None if self.harmless else Stored(as_tensor(self))
-        result = Opaque(text, self.reason, self.harmless, block)
-        if not self.harmless:
-            run.escapes += [(each, result) for each in _components((args, kwargs))]
-        return result
+        result = Opaque(f"{self.text}({', '.join(spelt)})", self.reason)
+        run.escapes += [(each, result) for each in _components((args, kwargs))]
+        return result._holding(())
 
 
 def _components(value: Any) -> Iterator[Component]:
@@ -70,6 +81,14 @@ def _components(value: Any) -> Iterator[Component]:
     elif type(value) in (tuple, list, dict):
         for each in value.values() if isinstance(value, dict) else value:
             yield from _components(each)
+
+
+def _code(module: Any) -> Iterator[str]:
+    if isinstance(module, Component):
+        entry = getattr(type(module), module.__framework__.entry, None)
+        yield entry.code() if isinstance(entry, Function) else ""
+        for _, child in module.__framework__.children(module):
+            yield from _code(child)
 
 
 def describe(value: Any, depth: int = 3) -> str:
@@ -82,7 +101,11 @@ def describe(value: Any, depth: int = 3) -> str:
         return f"[{', '.join(describe(each, depth - 1) for each in value)}]"
     if depth and type(value) is dict:
         return f"{{{', '.join(f'{k!r}: {describe(v, depth - 1)}' for k, v in value.items())}}}"
-    if depth and not isinstance(value, Component | Internal | type):
+    if isinstance(value, Component):
+        # What becomes of its keys is not known, so neither they nor its code may differ.
+        keys = [(each.key, each.tensor) for each in value.__framework__.saved(value)]
+        return f"<module {crc32(repr((keys, *_code(value))).encode()):08x}>"
+    if depth and not isinstance(value, Internal | type):
         if fields := getattr(value, "__dict__", None):
             return describe(dict(fields), depth - 1)
     return "..."
@@ -102,7 +125,9 @@ def recover(error: Exception, action: str, /, *args: Any, **kwargs: Any) -> Any:
         cause = error.unknown
         harmless = not isinstance(cause, Opaque) or cause.harmless
         failed = Opaque(action, cause.reason, harmless and not action[:1].isupper())
-        failed.harmless &= not any(_components((args, kwargs)))
+        failed.harmless &= not [*_components((args, kwargs))]
+    elif isinstance(error, NotFollowed):
+        failed = Opaque(action, str(error))
     elif hasattr(error, RAISED_AT) or any(isinstance(error, kinds) for kinds in run.catching):
         raise error
     else:

@@ -45,7 +45,7 @@ _PURE = {
         Collection Set MutableSequence Container Generator""",
     functools: "partial reduce cached_property partialmethod",
     copy: "copy deepcopy",
-    enum: "Enum IntEnum Flag auto unique",
+    enum: "Enum EnumMeta IntEnum Flag auto unique",
     numbers: "Number Integral Real",
     bisect: "bisect bisect_left bisect_right",
     string: "ascii_lowercase ascii_uppercase ascii_letters digits",

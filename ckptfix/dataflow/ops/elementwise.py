@@ -42,10 +42,14 @@ def broadcast(nodes: Sequence[Node], joins: list[Join]) -> tuple[Axis, ...]:
 
 
 def _respelt(name: str, a: Any, b: Any) -> Tensor | None:
-    """One form for `a - b` and `a + -b`, for `a / 2` and `a * 0.5`, and for `a * -1` and `-a`."""
+    """One form for `a - b`, `a / 2`, `a * -1` and `a * sigmoid(a)`, however they are written."""
     number = isinstance(b, int | float)
     if name == "sub":
         return pointwise("add", a, -b if number else pointwise("neg", b))
+    if name == "mul" and isinstance(a, Tensor) and isinstance(b, Tensor):
+        for x, gate in ((a, b), (b, a)):
+            if gate.node.op == "sigmoid" and gate.node.inputs[0] is x.node:
+                return pointwise("silu", x)
     if name == "div" and number and b:
         return pointwise("mul", a, 1 / b)
     return pointwise("neg", a) if number and b == -1 else None

@@ -8,13 +8,24 @@ knows a model.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 Plugin = Mapping[str, Any]
 
-_READ_AS_SOURCE = frozenset({"transformers", "diffusers", "timm", "torchvision", "monai"})
+
+class Lookup(NamedTuple):
+    """Replaces a lookup in a registry that only importing the whole library would fill.
+
+    `function` is first given a way to get any name of `module`.
+    """
+
+    module: str
+    function: Callable[..., Any]
+
+
+_READ_AS_SOURCE = frozenset({"transformers", "diffusers", "timm", "torchvision"})
 # These are not read at all: nothing in them is a layer, or they have a stand-in in `utilities`.
 WITHOUT_LAYERS = frozenset(
     """PIL cv2 huggingface_hub loguru matplotlib packaging pandas requests rich safetensors scipy

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NoReturn
+
+from ckptfix.dataflow.unknown import NotFollowed
 
 
 class _InertType(type):
@@ -40,3 +42,10 @@ def skipped_with_options(*args: Any, **kwargs: Any) -> Any:
 
 def always(value: Any) -> Any:
     return lambda *args, **kwargs: value
+
+
+def _not_in_the_source(cls: type, *args: Any, **kwargs: Any) -> NoReturn:
+    raise NotFollowed(f"what {cls.__name__}.from_pretrained() builds is not in the source")
+
+
+from_elsewhere: Any = classmethod(_not_in_the_source)

@@ -7,7 +7,13 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from ckptfix.frameworks.plugins.stubs import always, nothing, skipped_with_options, unchanged
+from ckptfix.frameworks.plugins.stubs import (
+    always,
+    from_elsewhere,
+    nothing,
+    skipped_with_options,
+    unchanged,
+)
 
 _DECORATORS = """auto_docstring add_start_docstrings add_end_docstrings add_code_sample_docstrings
     add_start_docstrings_to_model_forward replace_return_docstrings deprecate_kwarg
@@ -102,6 +108,7 @@ REPLACED: dict[str, Any] = {
     "capture_outputs": _capturing,
     "check_model_inputs": _capturing,
     "merge_with_config_defaults": _with_config_defaults,
+    "*.from_pretrained": from_elsewhere,
     "use_kernelized_func": skipped_with_options,
     "ALL_ATTENTION_FUNCTIONS": _Attention(),
     "PreTrainedModel._autoset_attn_implementation": classmethod(lambda _, config, **__: config),

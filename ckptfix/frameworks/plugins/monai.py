@@ -1,1 +1,0 @@
-REPLACED: dict[str, object] = {}
