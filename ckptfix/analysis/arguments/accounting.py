@@ -8,18 +8,20 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations
 from typing import Any
 
 from ckptfix.analysis.arguments import options
 from ckptfix.analysis.arguments.dials import Dial, Length, Number, dials
+from ckptfix.analysis.arguments.instance import Instance
 from ckptfix.analysis.arguments.mending import mended
 from ckptfix.analysis.arguments.trials import COUNT, Budget, Trial, Workshop
 from ckptfix.analysis.arguments.values import Path, is_integer, is_list, is_number, kind_of
 from ckptfix.model import Model
+from ckptfix.recipes import Shape
 
 MOST_SIZES = 12
 LONGEST_LIST = 8
@@ -30,11 +32,17 @@ class Tally:
     """A model's tensors without their names."""
 
     model: Model
+    saved: Mapping[str, Shape] = field(default_factory=dict)  # For sizes that code leaves open.
+
+    @classmethod
+    def of(cls, found: Instance) -> Tally:
+        return cls(found.trial.model, found.saved.shapes if found.saved else {})
 
     @cached_property
     def shapes(self) -> Counter[tuple[int, ...]]:
         once = {info.identity: info for info in self.model.tensors.values() if info.parameter}
-        known = (info.shape for info in once.values() if info.shape and None not in info.shape)
+        shapes = (self.saved.get(info.key, info.shape) for info in once.values())
+        known = (shape for shape in shapes if shape and None not in shape)
         return Counter(tuple(size for size in shape if size and size != 1) for shape in known)
 
     @cached_property
@@ -60,7 +68,7 @@ def _unlike(one: Counter[Any], other: Counter[Any]) -> float:
 
 
 def account_for(
-    old: Trial, shop: Workshop, new: Trial, free: Sequence[Path], orphans: Sequence[Any]
+    old: Instance, shop: Workshop, new: Trial, free: Sequence[Path], orphans: Sequence[Any]
 ) -> Trial:
     """Move `free` arguments. `orphans` are the old values that no new argument is named for."""
     books = _Books(old, shop, new, [x for x in free if not shop.form.arguments[x].inherited])
@@ -82,10 +90,10 @@ def account_for(
 
 
 class _Books:
-    def __init__(self, old: Trial, shop: Workshop, start: Trial, free: Sequence[Path]) -> None:
+    def __init__(self, old: Instance, shop: Workshop, start: Trial, free: Sequence[Path]) -> None:
         self.best, self.free = start, free
         self._shop, self._form = shop, shop.form
-        self._old, self._goal = old, Tally(old.model)
+        self._old, self._goal = old.trial, Tally.of(old)
         self._distance = Tally(start.model).distance(self._goal)
         self._budget = Budget(shop)
 

@@ -22,7 +22,7 @@ from ckptfix.model import Evidence
 def carry(old: Instance, program: Program, name: str, evidence: Evidence) -> Instance:
     """The new model for an old one."""
     shop = Workshop(Form(program, name), len(old.trial.model.tensors))
-    form, sizes = shop.form, Tally(old.trial.model).sizes
+    form, sizes = shop.form, Tally.of(old).sizes
     start = Start(shop, [size for size, _ in sizes.most_common()], partial(_same_part, old))
     # Configs that the checkpoint contradicted have nothing to say here either.
     configs = evidence.configs if old.stated or not evidence.states else ()
@@ -50,7 +50,7 @@ def carry(old: Instance, program: Program, name: str, evidence: Evidence) -> Ins
         for path in _paths(old)
         if path not in links.values() and old.form.is_unusual(old.trial.values, path)
     ]
-    trial = with_harmless_guesses(shop, account_for(old.trial, shop, trial, free, orphans), fixed)
+    trial = with_harmless_guesses(shop, account_for(old, shop, trial, free, orphans), fixed)
     return Instance(shop, trial, frozenset(stated()), namesakes=links)
 
 

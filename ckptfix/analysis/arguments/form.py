@@ -16,11 +16,12 @@ from ckptfix.analysis.arguments.signatures import (
     is_config_class,
     parameters_of,
 )
-from ckptfix.analysis.arguments.values import Path, Source, Values, is_plain, same, spell
+from ckptfix.analysis.arguments.values import UNKNOWN, Path, Source, Values, is_plain, same, spell
 from ckptfix.analysis.program import Program
 from ckptfix.analysis.python.functions import Function
 from ckptfix.analysis.python.records import FIELDS, MISSING
 from ckptfix.analysis.python.state import run
+from ckptfix.dataflow.unknown import Unknown
 from ckptfix.errors import Position
 
 DEEPEST_CONFIG = 3
@@ -89,7 +90,9 @@ class Form:
         for path in self._passed(values, at):
             if path in self.calls and path not in values:
                 given[path[-1]] = self.make(values, path)
-            elif isinstance(value := self.value(values, path), Source):
+            elif (value := self.value(values, path)) is UNKNOWN:
+                given[path[-1]] = Unknown(f"the argument '{path[-1]}' was not given")
+            elif isinstance(value, Source):
                 given[path[-1]] = self.program.module.evaluate_text(value.text)
             else:
                 given[path[-1]] = copy.deepcopy(value) if is_plain(value) else value

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ckptfix.analysis.arguments.fit import Fit, Saved, readings
 from ckptfix.analysis.arguments.instance import Instance
-from ckptfix.analysis.arguments.values import Source
+from ckptfix.analysis.arguments.values import UNKNOWN
 from ckptfix.errors import Refusal
 from ckptfix.model import Evidence, Gap, Model
 
@@ -32,7 +32,7 @@ def check_learned(best: Instance) -> None:
     if best.saved and not is_usable(model, best.fit):
         file = form.program.spec.file
         guessed = [x for x in form.leaves(values) if x.required and x.path not in values]
-        example = form.spell({**values, **{each.path: Source("...") for each in guessed}})
+        example = form.spell({**values, **{each.path: UNKNOWN for each in guessed}})
         remedy = "check that this code saved it"
         if form.arguments:
             remedy += f", or pass the arguments, as in '{file}::{example}', or in --config"

@@ -23,7 +23,7 @@ from ckptfix.analysis.arguments.form import Argument
 from ckptfix.analysis.arguments.instance import Instance
 from ckptfix.analysis.arguments.tidying import LARGEST_COUNT, flaws
 from ckptfix.analysis.arguments.trials import Trial, groups
-from ckptfix.analysis.arguments.values import Path, Source, is_integer, is_list, spell
+from ckptfix.analysis.arguments.values import UNKNOWN, Path, Source, is_integer, is_list, spell
 from ckptfix.model import Judge, Reach, Verdict
 from ckptfix.plan import Question
 
@@ -53,7 +53,7 @@ def _question(side: Instance, variation: Variation) -> Question:
     values = " than with ".join(
         f"{path[-1]}={spell(x)}" for x in (variation.value, side.value(path))
     )
-    example = side.form.spell({**side.trial.values, path: Source("...")})
+    example = side.form.spell({**side.trial.values, path: UNKNOWN})
     return Question(
         f"no key or shape shows the argument '{'.'.join(path)}', and the plan would be another "
         f"with {values}; pass it, as in '{side.form.program.spec.file}::{example}', or in --config",

@@ -15,7 +15,7 @@ from ckptfix.analysis.arguments.form import Argument
 from ckptfix.analysis.arguments.options import SMALL
 from ckptfix.analysis.arguments.signatures import constructors, parameters_of, watching
 from ckptfix.analysis.arguments.trials import Trial, Workshop
-from ckptfix.analysis.arguments.values import Path, Source, Values, is_plain
+from ckptfix.analysis.arguments.values import UNKNOWN, Path, Values, is_plain
 from ckptfix.analysis.program import CannotBuild
 from ckptfix.analysis.python.attributes import is_scripted
 
@@ -103,7 +103,7 @@ class Start:
             complaints = self.shop.complaints
             if not (
                 any(map(self._learn_from, complaints))
-                or self._replace_none(given, complaints)
+                or self._replace_none(given, trial)
                 or self._adopt_class()
                 or self._add_part(given)
             ):
@@ -124,12 +124,21 @@ class Start:
         argument = blamed and self.form.arguments.get(self._marked.get(blamed[0], ()))
         if not (blamed and argument) or type(argument.default).__name__ != blamed[0]:
             return False
+        if "not callable" in complaint and self._is_only_field(argument.path):
+            # It is a method, so what has it is no config.
+            self.form.replace_call(argument.path[:-1], None)
+            self._suggest(self.form.arguments[argument.path[:-1]], [UNKNOWN])
+            return True
         found = kinds.by_complaint(self.form, argument, complaint)
         self._suggest(argument, found if isinstance(found, list) else [SMALL])
         if not isinstance(found, list) and not self._add_part_at(argument, {}):
             add = loose.add_dict if found is dict else loose.add_namespace
             add(self.form, argument.path, self._mark)
         return True
+
+    def _is_only_field(self, path: Path) -> bool:
+        fields = [each for each in self.form.arguments if each[:-1] == path[:-1]]
+        return self.form.calls[path[:-1]].is_loose and fields == [path]
 
     def _require(self, name: str) -> bool:
         """Something that `**kwargs` or `**config` has to supply."""
@@ -143,20 +152,24 @@ class Start:
                 return True
         return False
 
-    def _replace_none(self, given: Values, complaints: list[str]) -> bool:
+    def _replace_none(self, given: Values, trial: Trial | None) -> bool:
         """Require an argument whose default of None the code cannot work with."""
-        count = sum("None" in each for each in complaints)
-        has_failed, progress = self.shop.root is None, self.shop.progress
+
+        def troubles(built: Trial | None) -> int:
+            shapes = built.shapes.values() if built else ()
+            unknown = sum(1 if shape is None else shape.count(None) for shape in shapes)
+            return unknown + sum("None" in each for each in self.shop.complaints)
+
+        count, progress = troubles(trial), self.shop.progress
         unset = [x for x in self.form.leaves(given) if x.default is None and x.path not in given]
         for argument in [x for x in unset if not x.inherited][:MOST_NONES] if count else ():
-            if self._once(f"none after {progress} steps", argument.path):
-                self.shop.afresh({**given, argument.path: SMALL}, MOST_STEPS)
-                if self.shop.root is None:  # Getting further counts, but not failing sooner.
-                    helps = has_failed and self.shop.progress > progress
-                else:
-                    helps = sum("None" in each for each in self.shop.complaints) < count
-                if helps:
-                    argument.required = True
+            if self._once(f"none among {count} at {progress}", argument.path):
+                other = self.shop.afresh({**given, argument.path: SMALL}, MOST_STEPS)
+                if trial:
+                    argument.required = other is not None and troubles(other) < count
+                else:  # Getting further counts, but not failing sooner.
+                    argument.required = other is not None or self.shop.progress > progress
+                if argument.required:
                     return True
         return False
 
@@ -234,7 +247,7 @@ class Start:
     def _unbuildable(self, given: Values, error: CannotBuild) -> CannotBuild:
         if not (needed := self._required(given)):
             return error
-        example = self.form.spell({**given, **{each.path: Source("...") for each in needed}})
+        example = self.form.spell({**given, **{each.path: UNKNOWN for each in needed}})
         cause = (
             f"no values were found for {', '.join(each.name for each in needed)} ({error.cause})"
         )

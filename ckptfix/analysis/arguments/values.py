@@ -20,6 +20,9 @@ class Source:
         return self.text
 
 
+UNKNOWN = Source("...")  # An object that cannot be made up, and that the code may do without.
+
+
 def is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
