@@ -7,6 +7,7 @@ scrambled code with the expected keys and, where it can run the original, runs i
 """
 
 import argparse
+import inspect
 import json
 import random
 import re
@@ -15,7 +16,7 @@ import sys
 from collections import Counter
 from importlib import import_module
 
-from benchmarks import releases
+from benchmarks import releases, scrambling
 from benchmarks.scrambling import opaque, scramble
 
 VERDICTS = ("right", "asked", "WRONG", "crashed", "left out")
@@ -69,7 +70,8 @@ class Library:
     def __init__(self, name, release, every):
         self.name, self.release = name, release
         self.source = releases.sources(release)
-        self.copy = releases.CACHE / "scrambled" / self.source.name
+        rules = opaque(inspect.getsource(scrambling))  # Other rules need another copy.
+        self.copy = releases.CACHE / "scrambled" / f"{self.source.name}-{rules}"
         segments = {part for each in every for key in each.shapes for part in key.split(".")}
         reserved = RESERVED | (RESERVED_IN_MINDSPORE if name == "mindcv" else set())
         self.names = {each for each in segments if each.isidentifier()} - reserved
@@ -90,7 +92,7 @@ class Library:
         staging.rename(self.copy)
 
     def surveyed(self, root, subjects):
-        kept = self.copy / f"{'scrambled' if root == self.copy else 'original'}.json"
+        kept = self.copy.with_name(f"{root.name}.json")
         known = json.loads(kept.read_text()) if kept.exists() else {}
         if calls := [self.call(each) for each in subjects if self.call(each) not in known]:
             known |= releases.run([self.release], "benchmarks.scrambled:survey", root, calls)

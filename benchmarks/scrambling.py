@@ -35,9 +35,9 @@ class Renamer(ast.NodeVisitor):
         root = re.match(r"\w*", text)[0]
         if text == "self":
             return self.in_layer
-        if root in self.imported or _NOT_A_LAYER.search(text):
+        if text.split(".")[0] in self.imported or _NOT_A_LAYER.search(text):
             return False
-        return root == "self" or name not in _TENSOR_METHODS
+        return name not in _TENSOR_METHODS or (root, name) == ("self", "norm")
 
     def rename_strings(self, node):
         for each in ast.walk(node):
@@ -46,7 +46,8 @@ class Renamer(ast.NodeVisitor):
 
     def visit_ClassDef(self, node):
         outer = self.in_layer
-        self.in_layer = bool(node.bases) and not re.search(r"Cfg|Conf|Output", node.name)
+        is_data = any("dataclass" in ast.unparse(each) for each in node.decorator_list)
+        self.in_layer = not (is_data or re.search(r"Cfg|Conf(ig)?$", node.name))
         for each in node.body if self.in_layer else ():
             if isinstance(each, ast.FunctionDef):
                 each.name = self.new(each.name)

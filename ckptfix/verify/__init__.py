@@ -37,7 +37,6 @@ def verify(
     with start(old) as ask:
         built = ask("build")
         with saved_weights(old, built, settings.key, ()) as copies:
-            _load(ask, copies[0])
             given = inputs.accepted(ask, old, built, settings.inputs)
             before = [_observe(ask, old, each, given, disturb=True) for each in copies]
     with (
@@ -51,15 +50,11 @@ def verify(
     return comparing.judge(before, after, given, settings.tolerance)
 
 
-def _load(ask: Ask, weights: Weights) -> None:
-    for key, array in weights.arrays():
-        ask("load", key, array)
-
-
 def _observe(
     ask: Ask, subject: Subject, weights: Weights, given: Sequence[Input], disturb: bool
 ) -> Observation:
-    _load(ask, weights)
+    for key, array in weights.arrays():
+        ask("load", key, array)
     first, second = (inputs.draw(given, seed) for seed in SEEDS)
     try:
         outputs, calls = ask("trace", first)

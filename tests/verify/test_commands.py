@@ -86,6 +86,14 @@ def test_code_that_does_not_run_gets_one_message(run, source, complaint):
     assert (code, len(err.splitlines())) == (1, 1) and complaint in err
 
 
+def test_mindspore_runs_in_a_fresh_process(run):
+    pytest.importorskip("mindspore")
+    Path("old.py").write_text("from mindspore.nn import Dense")
+    torch.save(torch.nn.Linear(4, 4).state_dict(), "src.pt")
+    code, out, _ = run("verify old.py::Dense(4,4) old.py::Dense(4,4) src.pt src.pt --input 2x3x4")
+    assert code == 0 and out.startswith("verified")
+
+
 def test_a_mismatch_is_exit_1_and_names_the_layer(quickly):
     code, out, _ = quickly("verify old.py new.py src.pt src.pt --input 3x4 --format json")
     found = json.loads(out)["verification"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 # The attributes in which built-in layers keep the size of what they take, by what that is.
@@ -115,6 +116,8 @@ class MindSpore(Runtime):
     def prepare(self) -> None:
         self.library.set_context(mode=self.library.PYNATIVE_MODE)  # Hooks need it.
         self.model.set_train(False)
+        with suppress(SystemError):  # Beside numpy 2, the first such call of a process fails.
+            self.library.ops.reshape(self.library.Tensor([0.0]), (-1, 1))
 
     @property
     def forward(self) -> Any:
