@@ -166,12 +166,18 @@ def _running(method: Method) -> Trace:
     best = method.trace(method.required or tuple(tensors[:1]))
     untried = [name for name in tensors if name not in best.given]
     while untried and not best.entry.outputs:
-        name = next((each for each in method.named_by(best) if each in untried), untried[0])
+        named = [each for each in method.named_by(best) if each in untried]
+        name = (named or untried)[0]
         untried.remove(name)
         trial = method.trace((*best.given, name))
         if not (trial.entry.outputs or method.required):
             trial = max(trial, method.trace((name,)), key=lambda each: each.progress)
-        best = trial if trial.entry.outputs or trial.progress > best.progress else best
+        if trial.entry.outputs or trial.progress > best.progress:
+            best = trial
+        elif named and name not in re.findall(
+            r"\w+", trial.failures[0][0] if trial.failures else ""
+        ):
+            best = trial  # It got past one check, and stopped at the next.
     return best
 
 

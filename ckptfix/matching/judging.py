@@ -172,7 +172,6 @@ class Judge:
             (a or Level.EXACT, b or Level.EXACT)
             for part, stay in staying.items()
             for a, b in zip(moving[part], stay, strict=True)
-            if a is not None and b is not None
         ]
         worst_move = max(each.worst for each in moving.values())
         worst_stay = max(each.worst for each in staying.values())
