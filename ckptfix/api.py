@@ -141,15 +141,19 @@ def compare(
     old: PathName, new: PathName, context: ast_extract.Context, drop: Sequence[str] = ()
 ) -> list[Comparison]:
     """Each old model with its counterpart. `drop` may name saved keys that the model lacks."""
-    stale_keys: stale.Stale = {}
-    try:
-        pairs = ast_extract.extract_pairs(fspath(old), fspath(new), context)
-    except Refusal:
-        stale_keys, context = stale.set_aside(fspath(old), context, drop)
-        if not stale_keys:
-            raise
-        pairs = ast_extract.extract_pairs(fspath(old), fspath(new), context)
-    return [Comparison(before, after, context.evidence, stale_keys) for before, after in pairs]
+    whole = context.evidence
+
+    def read(evidence: Evidence) -> list[Comparison]:
+        given = replace(context, evidence=evidence)
+        try:
+            pairs = ast_extract.extract_pairs(fspath(old), fspath(new), given)
+        except Refusal as misfit:
+            if evidence is whole and (rest := stale.set_aside(fspath(old), given, drop)) != whole:
+                return read(rest)
+            raise stale.advised(misfit) from None
+        return [Comparison(a, b, evidence, stale.named(a, whole, drop)) for a, b in pairs]
+
+    return read(whole)
 
 
 def compare_one(

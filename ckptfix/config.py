@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from ckptfix.errors import BadInput, Position
 
 MAX_BYTES = 16 << 20
 
+_EXPONENT = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)[eE][-+]?[0-9]+$"
 _REMEDY = "give a JSON or YAML file that maps argument names to values"
 
 
@@ -39,8 +41,11 @@ def _parse_yaml(path: str, content: bytes) -> Any:
         import yaml
     except ImportError:
         raise BadInput(path, "reading YAML needs PyYAML", "run `pip install PyYAML`") from None
+    # YAML 1.1 takes `1e-5` for text. People, Hydra and YAML 1.2 take it for a number.
+    loader: Any = type("Loader", (yaml.SafeLoader,), {})
+    loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(_EXPONENT), "-+.0123456789")
     try:
-        return yaml.safe_load(content)
+        return yaml.load(content, loader)
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         where = Position(path, mark.line + 1, mark.column + 1) if mark else path

@@ -5,6 +5,8 @@ They stand in the way of the fit, which comes before any matching, so `--drop` a
 
 from __future__ import annotations
 
+import re
+import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -19,25 +21,40 @@ from ckptfix.recipes import Shape
 Stale = Mapping[str, Shape]
 
 
-def set_aside(
-    old: str, context: ast_extract.Context, globs: Sequence[str]
-) -> tuple[Stale, ast_extract.Context]:
-    """The stale keys that the globs name, and the context without them."""
+def named(model: Model, evidence: Evidence, globs: Sequence[str]) -> Stale:
+    """The stale keys that the globs name, in any copy of the model."""
+    return {
+        key: shape
+        for state in (_copies(model, evidence) if globs else ())
+        for key, shape in state.items()
+        if _lacks(model, key) and _matches([key], globs)
+    }
+
+
+def set_aside(old: str, context: ast_extract.Context, globs: Sequence[str]) -> Evidence:
+    """The evidence without the stale keys that the globs name."""
     evidence = context.evidence
     # The globs may name the model's own keys too, and only the model can tell which those are.
     rest = _without(evidence, lambda key: _matches(_endings(key), globs))
     if rest == evidence:
-        return {}, context
+        return evidence
     try:
         (model,) = ast_extract.extract(old, replace(context, evidence=replace(rest, partial=True)))
     except Refusal:
-        return {}, context
-    state = saved_state(model, evidence) or {}
-    stale = {k: v for k, v in state.items() if _matches([k], globs) and _lacks(model, k)}
-    rest = _without(
-        evidence, lambda key: next((x for x in _endings(key) if x in state), 0) in stale
+        return evidence
+    stale = named(model, evidence, globs)
+    known = stale.keys() | model.tensors.keys()
+    return _without(
+        evidence, lambda key: next((x for x in _endings(key) if x in known), 0) in stale
     )
-    return stale, replace(context, evidence=rest)
+
+
+def advised(misfit: Refusal) -> Refusal:
+    """The refusal, with the answer to it if keys that the model lacks are all that is wrong."""
+    if found := re.search(r": it holds '(.*?)'[^;]*, which the model lacks$", misfit.cause):
+        remedy = f"{misfit.remedy}; if they are stale, give --drop {shlex.quote(found[1])}"
+        return Refusal(misfit.where, misfit.cause, remedy)
+    return misfit
 
 
 def for_matching(answers: Answers, stale: Stale, old: Model) -> Answers:
@@ -51,6 +68,14 @@ def dropping(plan: Plan, stale: Stale) -> Plan:
         return plan
     old = replace(plan.old, shapes={**plan.old.shapes, **stale})
     return replace(plan, old=old, dropped={**plan.dropped, **dict.fromkeys(stale, "--drop")})
+
+
+def _copies(model: Model, evidence: Evidence) -> list[Mapping[str, Shape]]:
+    """The states that hold as much of the model as any does, without their prefixes."""
+    states = [saved_state(model, Evidence([each])) or {} for each in evidence.states]
+    held = [len(state.keys() & model.tensors.keys()) for state in states]
+    most = max(held, default=0)
+    return [state for state, count in zip(states, held) if count == most]
 
 
 def _lacks(model: Model, key: str) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -180,7 +181,8 @@ def _check_strays(
             other = ", or pick another copy with --key" if copy.node.path else ""
             raise Unsupported(
                 f"{_subject(copy)} holds {listed(strays[copy])}, which {plan.old.name} lacks",
-                f"check that the old model is the one that saved it{other}",
+                f"check that the old model is the one that saved it{other}; "
+                f"if they are stale, make the plan with --drop {shlex.quote(strays[copy][0])}",
             )
 
 

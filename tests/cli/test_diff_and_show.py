@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from ckptfix.config import read_config
 from tests.cli.scripts import EXAMPLES, TWO_LAYERS, agrees, build, renamed, script, train
 
 
@@ -87,6 +88,14 @@ def test_show_folds_like_siblings_and_only_those(ckptfix):
         "    {0..4}  w [2]",
         "    5  w [3]",
     ]
+
+
+def test_yaml_numbers_may_have_an_exponent_and_no_point(tmp_path):
+    (tmp_path / "c.yaml").write_text("eps: 1e-5\nsteps: 2.5E3\nname: '1e-5'\nrun: 1e5x\n")
+
+    config = read_config(str(tmp_path / "c.yaml"))
+
+    assert config == {"eps": 1e-5, "steps": 2500.0, "name": "1e-5", "run": "1e5x"}
 
 
 @pytest.mark.parametrize(

@@ -134,3 +134,73 @@ def test_bad_input_gets_one_message_and_changes_no_file(ckptfix, model, spoil, w
     assert message.startswith(f"error: {place}")
     assert "; " in message
     assert files() == before
+
+
+@pytest.mark.parametrize("prefix", ["", "module.", "task.net."])
+def test_drop_answers_a_stale_key_that_the_old_model_lacks(ckptfix, model, prefix):
+    state = model.state_dict() | {"a.position_ids": torch.arange(4)}
+    torch.save({prefix + key: value for key, value in state.items()}, "old.pt")
+
+    refused = ckptfix(*FIX)
+    assert refused.code == 1
+    assert "--drop a.position_ids" in refused.err
+
+    assert ckptfix(*FIX, "--drop", "a.position_ids", "--strip-prefix").code == 0
+    assert agrees(model, "new.py", "new.pt")
+
+
+def test_drop_answers_a_stale_key_in_one_copy_of_several(ckptfix, model):
+    stale = model.state_dict() | {"position_ids": torch.arange(4)}
+    torch.save({"model": stale, "ema": model.state_dict()}, "old.pt")
+
+    assert "--drop position_ids" in ckptfix(*FIX).err
+    assert ckptfix(*FIX, "--drop", "position_ids").code == 0
+    assert all(agrees(model, "new.py", copy) for copy in torch.load("new.pt").values())
+
+
+def test_a_glob_may_name_stale_keys_and_the_models_own(ckptfix):
+    script("old.py", EXTRA_LAYER)
+    renamed("new.py")
+    model = train("old.py", "old.pt", width=6)
+    torch.save(model.state_dict() | {"c.mask": torch.ones(2)}, "old.pt")
+
+    saved = ckptfix("diff", *FIX[:2], "--checkpoint", "old.pt", "--drop", "c.*", "-o", "plan.json")
+
+    assert saved.code == 0
+    assert ckptfix("apply", "plan.json", "old.pt", "new.pt").code == 0
+    assert agrees(model, "new.py", "new.pt", width=6)
+
+
+def test_fixing_in_place_again_says_that_it_has_been_done(ckptfix, model):
+    ckptfix(*FIX[:3], "--in-place")
+    before = files()
+
+    again = ckptfix(*FIX[:3], "--in-place")
+
+    assert again.code == 0
+    assert "up to date: old.pt" in again.out
+    assert files() == before
+
+
+def test_a_file_that_another_plan_has_fixed_is_not_called_up_to_date(ckptfix, model):
+    ckptfix(*FIX[:3], "--in-place")
+    Path("swapped.py").write_text(
+        Path("new.py").read_text().replace("self.last(self.first(", "self.first(self.last(")
+    )
+
+    again = ckptfix("old.py", "swapped.py", "old.pt", "--in-place")
+
+    assert again.code == 1
+    assert "has rewritten it already" in again.err
+
+
+def test_a_swap_is_not_undone_though_its_output_fits_the_old_model_at_other_sizes(ckptfix):
+    init = "self.{} = nn.Linear(width, inner); self.{} = nn.Linear(inner, width)"
+    script("old.py", init.format(*"ab"), "self.b(self.a(x).relu())", "width=4, inner=6")
+    script("new.py", init.format(*"ba"), "self.a(self.b(x).relu())", "width=4, inner=6")
+    model = train("old.py", "old.pt")
+
+    codes = [ckptfix(*FIX[:3], "--in-place").code for _ in range(2)]
+
+    assert codes == [0, 0]
+    assert agrees(model, "new.py", "old.pt")

@@ -97,6 +97,7 @@ def entry(shape, start, stop):
         (safetensors(b'{"a":1,"a":2}'), "lists a key twice"),
         (safetensors(b'{"a":' + b"[" * 100_000), "scrambled"),
         (b"\x80\x04\x8e" + (1 << 62).to_bytes(8, "little"), "ends before the data"),
+        (b"\x80\x02\x80\x09}.", "claims protocol 9"),
         (b"\x80\x02Nr\xff\xff\xff\x7f.", "holds no tensors"),
         (b"\x80\x02})" + b"\x85" * 100_000 + b"Ns.", "more than 100 parts"),
         (b"\x80\x02" + b"]" * 100_000 + b"a" * 99_999 + b".", "nested more than 100 levels"),
