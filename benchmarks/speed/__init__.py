@@ -1,0 +1,1 @@
+"""How long each command takes, beside what people would do without it."""
