@@ -94,7 +94,12 @@ def test_ordinary_work_passes_in_silence(project, edit):
 @pytest.mark.parametrize(
     "edit",
     [
-        ("nn.Linear(4, width)", "__import__('elsewhere').Stem(width)"),
+        (
+            "nn.Linear(4, width)",
+            "elsewhere.Stem(width)",
+            "import torch\n",
+            "import elsewhere, torch\n",
+        ),
         ("self.head = nn.Linear(width, 3)", "self.head = nn.Linear(width, 3"),
         ("self.heads = heads", "raise NotImplementedError"),
     ],
@@ -268,3 +273,46 @@ def test_the_hook_that_init_adds_guards_real_commits(project, refactors, tmp_pat
     project.git("add", "-A")
     project.edit(*refactors["split"])  # It is not staged, and so no part of the commit.
     assert commit()[0] == 0
+
+
+def test_in_a_long_file_the_edited_class_settles_what_it_can(repository):
+    script = """
+    class Pair(nn.Module):
+        def __init__(self, width):
+            super().__init__()
+            self.a, self.b = nn.Linear(width, width), nn.Linear(width, width)
+
+        def forward(self, x):
+            return torch.cat([self.a(x).relu(), self.b(x).tanh()], -1)
+
+    class Net(nn.Module):
+        def __init__(self, width=4):
+            super().__init__()
+            self.pair, self.head = Pair(width), nn.Linear(2 * width, 1)
+
+        def forward(self, x):
+            return self.head(self.pair(x))
+    """
+    repository.write("model.py", script + "\n" * 600)
+    repository.commit()
+
+    first, second = "self.a(x).relu()", "self.b(x).tanh()"
+    repository.edit(first, second, second, first)  # The class's own weights stay as they are.
+    assert broken(repository) == ["model.py::Net"]
+    repository.git("checkout", "model.py")
+    repository.edit("self.a", "self.left")
+    assert broken(repository) == ["model.py::Pair"]
+    repository.record()
+    assert broken(repository) == []
+
+
+def test_a_model_that_a_branch_added_and_then_changed(repository):
+    repository.write("README", "")
+    repository.commit()
+    repository.write("layers.py", LAYERS)
+    repository.commit()
+    repository.edit("self.fc", "self.dense", name="layers.py")
+    repository.record()
+    repository.commit()
+
+    assert repository.run("check", "--against", "HEAD~2") == QUIET

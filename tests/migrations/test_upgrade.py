@@ -267,3 +267,27 @@ def test_two_branches_that_each_added_a_migration(project, refactors, tmp_path, 
     project.commit()
     assert project.run("upgrade", tmp_path / "old.pt", "--in-place").code == 0
     torch.testing.assert_close(outputs(project, tmp_path / "old.pt"), wanted)
+
+
+def test_flags_are_covered_together_and_a_backbone_gets_its_own_entry(project, refactors, tmp_path):
+    task = """
+class Task(nn.Module):
+    def __init__(self, width=8, gain=False, shift=False):
+        super().__init__()
+        self.gain = nn.Parameter(torch.ones(3)) if gain else 1
+        self.shift = nn.Parameter(torch.ones(3)) if shift else 0
+        self.net = Net(width)
+
+    def forward(self, x):
+        return self.net(x) * self.gain + self.shift
+"""
+    project.edit("return self.head(x)\n", f"return self.head(x)\n{task}")
+    project.commit()
+    sizes = {"task.pt": "Task(12, gain=True, shift=True)", "net.pt": SIZES[1]}
+    wanted = {name: saved(project, tmp_path / name, size) for name, size in sizes.items()}
+    refactor(project, (*refactors["split"], "self.gain", "self.scale"))
+
+    assert project.run("upgrade", *(tmp_path / name for name in sizes), "--in-place").code == 0
+
+    for name, size in sizes.items():
+        torch.testing.assert_close(outputs(project, tmp_path / name, size), wanted[name])

@@ -79,17 +79,17 @@ class _Widening:
         return found
 
     def run(self, sizes: list[Size]) -> Generalised:
-        shown = [each for each in sizes if each.values and each.effect]
-        hidden = {x: x.turned(x.values[0]) for x in sizes if x.values and not x.effect}
+        shown = [each for each in sizes if each.effect]
+        hidden = {x: x.turned(to) for x in sizes if not x.effect for to in x.values(1)}
         switches = list(variations.switches(self.pair))
         quiet = [each for each in switches if not self._shows(each)]
         telling = list(self._telling([*hidden.values(), *quiet]))
         shown += [size for size, changes in hidden.items() if changes in telling]
         varied = self._vary(shown)
         self._switch([each for each in switches if each in telling or each not in quiet])
-        self._accept([self._cases([size.turned(to)]) for size in sizes for to in size.edges])
+        self._accept([self._cases([size.turned(to)]) for size in sizes for to in size.edges()])
         untried = [
-            x for x in sizes if not (x.effect or x in varied) and (x in shown or not x.values)
+            x for x in sizes if not (x.effect or x in varied) and (x in shown or x not in hidden)
         ]
         rewrite = self._with_conditions(self._with_undo(), untried)
         fixed = dict.fromkeys(name_of(x.dial.paths[0]) for x in shown if x not in varied)
@@ -142,14 +142,14 @@ class _Widening:
 
     def _working(self, size: Size) -> Iterator[Values]:
         """A constructor may accept a size with which `forward` then fails."""
-        return islice(filter(self.pair.at, map(size.turned, size.values)), variations.SIZES_EACH)
+        return islice(filter(self.pair.at, map(size.turned, size.values())), variations.SIZES_EACH)
 
     def _mixed(self, sizes: list[Size], is_last: bool) -> list[Case]:
         """A case with as many of the sizes changed as go together."""
         for is_valid in (self.pair.old_with, self.pair.at):
             changes: Values = {}
             for size in sizes:
-                values = size.values[::-1] if is_last else size.values
+                values = [*size.values(3)][::-1] if is_last else size.values()
                 changes = next(filter(is_valid, (size.turned(x, changes) for x in values)), changes)
             if changes and (found := self._cases([changes])):
                 return found

@@ -20,13 +20,11 @@ ROOM = 12  # A width times this can be shared among two, three or four times as 
 
 @dataclass(eq=False)
 class Size:
-    """A whole number among the arguments, with other values at which the model can be built."""
+    """A whole number among the arguments."""
 
     pair: Pair
     dial: Dial
-    values: list[int] = field(default_factory=list)
-    # Where rules may stop holding: the smallest counts, and the numbers that the code compares.
-    edges: list[int] = field(default_factory=list)
+    limits: list[int]  # The numbers that the code compares it with.
     effect: str = ""  # On "keys", on "shapes", or on neither.
     divides: list[Size] = field(default_factory=list)  # Widths that must grow with it.
 
@@ -39,6 +37,20 @@ class Size:
             changes = width.turned(ROOM * width.read(changes), changes)
         values = {**self.pair.old.trial.values, **changes}
         return {**changes, **self.dial.turned(self.pair.form, values, to)}
+
+    def values(self, most: int = SIZES_EACH + 2) -> Iterator[int]:
+        was = self.read()
+        near = [was + 1, was + 3, was + 2, was + 4]
+        far = [2 * was, 3 * was, 4 * was, 6 * was, was // 2, was // 3]
+        found = self.trials(near + far if self.effect == "keys" else far + near)
+        return (to for to, _ in islice(found, most))
+
+    def edges(self) -> list[int]:
+        """Where rules may stop holding: at the smallest counts, and around the limits."""
+        was = self.read()
+        beyond = [n for at in self.limits for n in (at - 1, at, at + 1, was * (at // was + 1))]
+        edges = [2, 1, *beyond] if self.effect == "keys" else [x for x in beyond if x % was == 0]
+        return [to for to, _ in self.trials(edges) if to not in self.values(SIZES_EACH)]
 
     def trials(self, candidates: Iterable[int]) -> Iterator[tuple[int, Trial]]:
         for to in dict.fromkeys(candidates):
@@ -61,7 +73,10 @@ def sizes(pair: Pair, thresholds: Collection[tuple[str, int]]) -> list[Size]:
     form, base = pair.form, pair.old.trial
     paths = [each.path for each in form.leaves(base.values) if not each.inherited]
     every = sorted(dials(form, base.values, paths), key=lambda each: isinstance(each, Length))
-    found = [Size(pair, dial) for dial in every]
+    found = [
+        Size(pair, dial, [n for word, n in sorted(thresholds) if word == dial.paths[0][-1]])
+        for dial in every
+    ]
     found = [each for each in found if is_integer(each.read()) and each.read() > 0]
     for size in found:
         was = size.read()
@@ -70,16 +85,8 @@ def sizes(pair: Pair, thresholds: Collection[tuple[str, int]]) -> list[Size]:
             size.effect = "keys" if is_count else "shapes" * (probe.shapes != base.shapes)
     widths = [x for x in found if x.effect == "shapes" and isinstance(x.dial, Number)]
     for size in found:
-        was, is_count = size.read(), size.effect == "keys"
-        size.divides = [x for x in widths if not size.effect and x.read() % was == 0 and was > 1]
-        near = [was + 1, was + 3, was + 2, was + 4]
-        far = [2 * was, 3 * was, 4 * was, 6 * was, was // 2, was // 3]
-        candidates = near + far if is_count else far + near
-        size.values = [to for to, _ in islice(size.trials(candidates), SIZES_EACH + 2)]
-        limits = [number for word, number in sorted(thresholds) if word == size.dial.paths[0][-1]]
-        beyond = [n for at in limits for n in (at - 1, at, at + 1, was * (at // was + 1))]
-        edges = [2, 1, *beyond] if is_count else [each for each in beyond if each % was == 0]
-        size.edges = [to for to, _ in size.trials(edges) if to not in size.values[:SIZES_EACH]]
+        if not size.effect and size.read() > 1:
+            size.divides = [each for each in widths if each.read() % size.read() == 0]
     return found
 
 
