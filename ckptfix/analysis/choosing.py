@@ -18,7 +18,7 @@ from ckptfix.analysis.arguments.starting import Start
 from ckptfix.analysis.arguments.tidying import workable
 from ckptfix.analysis.arguments.trials import Workshop, template
 from ckptfix.analysis.arguments.values import is_list
-from ckptfix.analysis.program import CannotBuild, Program
+from ckptfix.analysis.program import Program
 from ckptfix.analysis.python.functions import Function
 from ckptfix.errors import BadInput, Refusal
 from ckptfix.model import Evidence, Model
@@ -104,7 +104,7 @@ def _starts(program: Program, evidence: Evidence) -> list[Instance]:
     for name in _names(program):
         try:
             found.append(learning.begin(program, name, evidence))
-        except CannotBuild as error:
+        except Refusal as error:
             errors.append(error)
     if not found:
         raise errors[-1]
@@ -209,7 +209,7 @@ def _matched(
             if name:
                 found.append((each, carry(each, new, name, evidence)))
         except Refusal as error:
-            if isinstance(error, CannotBuild) and len(roots) == 1 and each in roots:
+            if [each] == roots:  # Its parts alone would say too little.
                 raise
             errors.append(error)
     if not found:
@@ -233,7 +233,7 @@ def _new_roots(old: Instance, new: Program) -> list[str]:
     names = _names(new)
     built = {}
     for name in names:
-        with suppress(CannotBuild):
+        with suppress(Refusal):
             built[name] = learning.begin(new, name, Evidence()).trial.model
     used = {m.class_name for model in built.values() for m in model.modules.values() if m.path}
     used |= {base.__name__ for each in new.classes.values() for base in each.__mro__[1:]}

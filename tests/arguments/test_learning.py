@@ -155,6 +155,16 @@ CASES = {
         """,
         f"Net(True, {SMALL})",
     ),
+    "a list that is empty by default": (
+        """
+        import math
+        class Net(nn.Sequential):
+            def __init__(self, shape, hidden=()):
+                sizes = [math.prod(shape), *hidden, 2]
+                super().__init__(*map(nn.Linear, sizes, sizes[1:]))
+        """,
+        "Net((3, 5), (9, 6))",
+    ),
     "names in keys": (
         """
         class Net(nn.Module):

@@ -45,6 +45,8 @@ def switches(argument: Argument, value: Any) -> list[Any]:
         return [not value]
     if value is None:
         return _for_none(argument.annotation.lower())
+    if is_list(value) and not value:
+        return [type(value)([SMALL])]
     found: list[Any] = []
     if is_number(value):
         found = [type(value)(0) if value > 0 else nudged(value)]

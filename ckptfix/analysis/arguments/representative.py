@@ -10,8 +10,9 @@ from ckptfix.analysis.arguments.dials import Number, dials
 from ckptfix.analysis.arguments.instance import Instance
 from ckptfix.analysis.arguments.mending import turned
 from ckptfix.analysis.arguments.trials import COUNT, Trial
-from ckptfix.analysis.arguments.values import is_integer
+from ckptfix.analysis.arguments.values import is_integer, is_list
 
+NAMES = ["one_name", "another_name"]
 DEPTHS = (2, 3)
 LARGEST_UNIT = 1024
 
@@ -19,6 +20,10 @@ LARGEST_UNIT = 1024
 def representative(start: Instance) -> Instance:
     """A few of each repeated part, and sizes that differ, so that nothing agrees by chance."""
     shop, trial = start.shop, start.trial
+    for argument in start.assumed:
+        if argument.required and is_list(argument.default):  # It may be a list of names.
+            named = shop.vary(trial, {argument.path: NAMES})
+            trial = named if named and any(NAMES[0] in key for key in named.shapes) else trial
     usual = [x.default for x in start.assumed if not x.required and is_integer(x.default)]
     # Any default that may be a count of heads or groups should divide every size.
     unit = math.lcm(8, *(each for each in usual if 0 < each <= 32))

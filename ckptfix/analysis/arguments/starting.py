@@ -234,6 +234,7 @@ class Start:
         numbers = [each for each in required if each.path not in self._guesses]
         for argument in required:
             yield from (([argument], guess) for guess in self._guesses.get(argument.path, ()))
+        yield from (([argument], [SMALL]) for argument in numbers)
         for size in (*self._sizes[:2], *_SIZES):
             yield from (([argument], size) for argument in numbers)
             if size in _SIZES[:2] and numbers[1:]:

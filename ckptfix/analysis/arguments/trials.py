@@ -10,10 +10,9 @@ from typing import Any, TypeVar
 
 from ckptfix.analysis.arguments.form import Form
 from ckptfix.analysis.arguments.values import Path, Values
-from ckptfix.analysis.program import CannotBuild
 from ckptfix.analysis.python.state import MOST_STEPS, run
 from ckptfix.dataflow.unknown import Unknown
-from ckptfix.errors import BadInput
+from ckptfix.errors import BadInput, Refusal
 from ckptfix.frameworks.base import Component
 from ckptfix.model import Model
 
@@ -118,7 +117,7 @@ class Workshop:
     def afresh(self, values: Values, most_steps: int = MOST_STEPS) -> Trial | None:
         try:
             return self._build(values, most_steps, patient=False)
-        except (_Failed, CannotBuild):
+        except (_Failed, Refusal):
             return None
         except BadInput:
             if run.steps <= MOST_STEPS and most_steps == MOST_STEPS:
