@@ -291,3 +291,14 @@ class Task(nn.Module):
 
     for name, size in sizes.items():
         torch.testing.assert_close(outputs(project, tmp_path / name, size), wanted[name])
+
+
+def test_numbers_that_cannot_be_varied_must_be_confirmed(project, refactors, tmp_path):
+    project.edit("heads=2", "more={'heads': 2}", "Block(width, heads)", "Block(width, **more)")
+    project.commit()
+    saved(project, tmp_path / "old.pt", "Net(more={'heads': 4})")
+    refactor(project, refactors["split"])
+
+    done = project.run("upgrade", tmp_path / "old.pt", "--in-place")
+
+    assert done.code == 1 and "--set 'more=" in done.err

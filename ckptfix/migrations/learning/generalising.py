@@ -188,6 +188,7 @@ class _Widening:
         paths, general = [], {path for case in self.tests for path in case.changes}
         if any(steps.holes(make.step)[1] for make in rewrite.rules.makes):
             paths += [each.dial.paths[0] for each in untried if len(each.dial.paths) == 1]
+            paths += variations.tables(self.pair)
         for case in sorted(self.seen, key=lambda each: len(each.changes)) * self.with_rules:
             if case.changes.keys().isdisjoint(paths) and _misleads(rewrite, case):
                 # A width that was only made larger for the sake of another number is not to blame.

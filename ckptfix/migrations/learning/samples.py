@@ -20,6 +20,7 @@ from ckptfix.analysis.arguments.starting import Start
 from ckptfix.analysis.arguments.trials import Trial, Workshop
 from ckptfix.analysis.arguments.values import Path, Values, is_plain
 from ckptfix.analysis.program import Program
+from ckptfix.dataflow.unknown import Undecided
 from ckptfix.errors import CkptfixError, Position
 from ckptfix.matching.paths import under
 from ckptfix.migrations.rules.expansion import BY_HAND
@@ -109,7 +110,7 @@ class Pair:
         return {p: by_name[name_of(p)] for p in self.form.arguments if name_of(p) in by_name}
 
     def old_with(self, changes: Values) -> Trial | None:
-        return self.old.shop.vary(self.old.trial, changes)
+        return _varied(self.old, changes)
 
     def at(self, changes: Values) -> Sample | None:
         """Both models with other arguments, unless either fails with those."""
@@ -121,7 +122,7 @@ class Pair:
         if (old := self.old_with(changes)) is None:
             return None
         linked = {self._links[path]: to for path, to in changes.items() if path in self._links}
-        new = self._new.shop.vary(self._new.trial, linked)
+        new = _varied(self._new, linked)
         try:
             if changes.keys() - self._links.keys() and self._may_be_renamed and self._effort > 0:
                 form = self._new.form
@@ -156,6 +157,13 @@ class Pair:
     @cached_property
     def _base_names(self) -> tuple[set[str], set[str]]:
         return _names(self.base.old.model), _names(self.base.new.model)
+
+
+def _varied(instance: Instance, changes: Values) -> Trial | None:
+    try:
+        return instance.shop.vary(instance.trial, changes)
+    except Undecided:
+        return None
 
 
 def _typed(program: Program, expression: str) -> Instance:

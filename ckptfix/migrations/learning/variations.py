@@ -10,7 +10,7 @@ from typing import Any
 from ckptfix.analysis.arguments import options
 from ckptfix.analysis.arguments.dials import Dial, Length, Number, dials
 from ckptfix.analysis.arguments.trials import Trial
-from ckptfix.analysis.arguments.values import Values, is_integer, is_plain
+from ckptfix.analysis.arguments.values import Path, Values, is_integer, is_plain
 from ckptfix.migrations.learning.samples import Pair
 
 SIZES_EACH = 2  # Besides the base. Two points fit any line, and the third tests it.
@@ -88,6 +88,14 @@ def sizes(pair: Pair, thresholds: Collection[tuple[str, int]]) -> list[Size]:
         if not size.effect and size.read() > 1:
             size.divides = [each for each in widths if each.read() % size.read() == 0]
     return found
+
+
+def tables(pair: Pair) -> Iterator[Path]:
+    """The arguments that are dicts of numbers, which are not varied."""
+    for argument in pair.form.leaves(pair.old.trial.values):
+        value = pair.old.value(argument.path)
+        if type(value) is dict and any(map(is_integer, value.values())):
+            yield argument.path
 
 
 def switches(pair: Pair, among: Collection[str] | None = None) -> Iterator[Values]:
