@@ -13,7 +13,7 @@ from fnmatch import fnmatchcase
 
 from ckptfix import ast_extract
 from ckptfix.errors import Refusal
-from ckptfix.matching.holdings import saved_state, under
+from ckptfix.matching.holdings import saved_state
 from ckptfix.model import Evidence, Model
 from ckptfix.plan import Answers, Plan
 from ckptfix.recipes import Shape
@@ -79,8 +79,8 @@ def _copies(model: Model, evidence: Evidence) -> list[Mapping[str, Shape]]:
 
 
 def _lacks(model: Model, key: str) -> bool:
-    unfollowed = (gap.path for gap in model.gaps if gap.identity is not None)
-    return key not in model.tensors and not any(under(key, path) for path in unfollowed)
+    unfollowed = (f"{gap.path}." for gap in model.gaps if gap.identity is not None)
+    return key not in model.tensors and not f"{key}.".startswith(tuple(unfollowed))
 
 
 def _matches(keys: Iterable[str], globs: Sequence[str]) -> bool:

@@ -12,6 +12,7 @@ from ckptfix.formats.pieces import Checksum, Piece, Span, buffers
 from ckptfix.formats.tensor import Reader, decoded_range, streamed
 
 _LOCAL = struct.Struct("<4sHHHHHIIIHH")
+_LENGTHS = struct.Struct("<4s22xHH")  # All that a reader needs of the same header.
 _CENTRAL = struct.Struct("<4sHHHHHHIIIHHHHHII")
 _WIDE = 0xFFFFFFFF  # From here on, a size or an offset needs zip64.
 _UTF8, _HAS_DESCRIPTOR = 1 << 11, 1 << 3
@@ -82,7 +83,7 @@ def read_archive(data: Span) -> tuple[dict[str, Entry], str]:
         if info.compress_type not in (0, _DEFLATED) or info.flag_bits & 1:
             raise ValueError(f"'{info.filename}' is encrypted or compressed in an unusual way")
         start = info.header_offset + _LOCAL.size
-        magic, *_, name_size, extra_size = _LOCAL.unpack(data.cut(info.header_offset, start).load())
+        magic, name_size, extra_size = _LENGTHS.unpack(data.cut(info.header_offset, start).load())
         deflated = info.compress_type == _DEFLATED
         if magic != b"PK\3\4" or not (deflated or info.file_size == info.compress_size):
             raise ValueError(f"'{info.filename}' is not where its zip directory says")

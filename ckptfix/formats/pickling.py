@@ -29,7 +29,7 @@ _CONSTANTS = (
 class Reference:
     """A persistent id: something that is stored outside the pickle."""
 
-    value: Any
+    parts: tuple[Any, ...]
 
 
 @dataclass(eq=False, slots=True)
@@ -72,11 +72,15 @@ class _Pickler:
             self.out += fetch
         elif kind is tuple:
             self._tuple(value)
+            self._remember(value)
         elif kind is Instance:
             self._instance(value)
         elif kind is Reference:
-            self.save(value.value)
+            self._tuple(value.parts)
             self.out += pickle.BINPERSID
+        elif kind is str:
+            self._sized(pickle.BINUNICODE, value.encode("utf-8", "surrogatepass"))
+            self._remember(value)
         elif kind is float:
             self.out += pickle.BINFLOAT + struct.pack(">d", value)
         elif kind is dict or kind is list:
@@ -88,9 +92,7 @@ class _Pickler:
             self._remember(value)
 
     def _leaf(self, value: Any) -> None:
-        if type(value) is str:
-            self._sized(pickle.BINUNICODE, value.encode("utf-8", "surrogatepass"))
-        elif type(value) is OldString:
+        if type(value) is OldString:
             self._sized(pickle.BINSTRING, value.encode("latin-1"))
         elif type(value) is bytes:
             self._sized(pickle.BINBYTES, value)
@@ -123,7 +125,6 @@ class _Pickler:
             else:
                 self.save(element)
         self.out += pickle.TUPLE
-        self._remember(value)
 
     def _instance(self, value: Instance) -> None:
         self.save(value.maker)

@@ -154,15 +154,14 @@ def _layout(data: Any, indent: str = "", name: str = "") -> str:
     if not data or not isinstance(data, dict | list):
         return json.dumps(data)
     inner = indent + "  "
-    values = data.values() if isinstance(data, dict) else data
+    if isinstance(data, list):
+        return f"[\n{inner}" + f",\n{inner}".join(_each_as_json(data)) + f"\n{indent}]"
     if name in ("", "old", "new"):
-        lines = [_layout(value, inner, key) for key, value in data.items()]
+        values = [_layout(value, inner, key) for key, value in data.items()]
     else:
-        lines = _each_as_json(values)
-    if isinstance(data, dict):
-        lines = [f"{key}: {line}" for key, line in zip(_each_as_json(data), lines)]
-    opening, closing = "{}" if isinstance(data, dict) else "[]"
-    return f"{opening}\n{inner}" + f",\n{inner}".join(lines) + f"\n{indent}{closing}"
+        values = _each_as_json(data.values())
+    lines = [f"{inner}{key}: {value}" for key, value in zip(_each_as_json(data), values)]
+    return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
 
 
 def _each_as_json(values: Iterable[Any]) -> list[str]:

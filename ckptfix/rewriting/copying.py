@@ -6,6 +6,7 @@ import errno
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
@@ -19,6 +20,7 @@ from ckptfix.rewriting.tree import all_tensors
 Progress = Callable[[int, int], None]
 
 _WORTH_A_CALL = 32 << 10  # Shorter ranges go through the write buffer.
+_WORTH_RESERVING = 1 << 20
 _STEP = 64 << 20  # Between two reports of progress.
 _NO_KERNEL_COPY = (errno.EXDEV, errno.ENOSYS, errno.EINVAL, errno.EOPNOTSUPP, errno.EPERM)
 
@@ -140,9 +142,22 @@ def _merged(pieces: Iterable[Piece]) -> Iterator[Piece]:
         yield run
 
 
+@cache
+def _is_ext4(device: int) -> bool:
+    """It fills reserved blocks a fifth faster. Others would reserve blocks that they can share."""
+    try:
+        mounts = Path("/proc/self/mountinfo").read_bytes().splitlines()
+    except OSError:
+        return False
+    number = b"%d:%d" % (os.major(device), os.minor(device))
+    return any(line.split()[2] == number and b" - ext4 " in line for line in mounts)
+
+
 def _copy_in_kernel(span: Span, output: BinaryIO, meter: Meter) -> Span:
     """Return what is left, which is nothing unless the kernel cannot copy between these files."""
     output.flush()
+    if span.size >= _WORTH_RESERVING and _is_ext4(os.fstat(output.fileno()).st_dev):
+        os.posix_fallocate(output.fileno(), output.tell(), span.size)
     while span.size:
         # Blocks are shared only by a call that starts on the edge of one.
         count = min(span.size, -span.offset % PAGE or _STEP)
