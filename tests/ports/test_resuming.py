@@ -7,12 +7,14 @@ from pathlib import Path
 import lightning
 import mindspore as ms
 import numpy as np
+import paddle  # After MindSpore, which cannot be imported after it.
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
 from safetensors.torch import load_file, save_file
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 
+from tests.formats import test_paddle
 from tests.ports.scripts import after, after_mindspore, before, before_mindspore
 from tests.rewriting.test_optimizers import BATCHES, OPTIMIZERS, saved, train
 
@@ -161,3 +163,21 @@ def test_mindspores_model_with_its_checkpoint_callback(fix, kind):
 
     resumed = fit(after_mindspore.Net(**SIZES), 1, "resumed", f"new.{kind}")
     np.testing.assert_allclose(resumed, unbroken[5:], rtol=1e-4)
+
+
+def test_paddles_two_files(fix):
+    def run(script, path):
+        text = Path(script.__file__).read_text().replace("torch", "paddle").replace("dim=", "axis=")
+        Path(path).write_text(text.replace("nn.Module", "nn.Layer"))
+        return test_paddle.started(lambda: runpy.run_path(path)["Net"](**SIZES))
+
+    old, new = run(before, "old.py"), run(after, "new.py")
+    test_paddle.train(*old)
+    paddle.save(old[0].state_dict(), "old/net.pdparams")
+    paddle.save(old[1].state_dict(), "old/net.pdopt")
+
+    fix("old.py", "new.py", "old", "new")
+
+    assert new[0].set_state_dict(paddle.load("new/net.pdparams")) == ([], [])
+    resumed = test_paddle.train(*new, paddle.load("new/net.pdopt"))
+    assert resumed == pytest.approx(test_paddle.train(*old), rel=1e-4)
