@@ -26,7 +26,7 @@ def arguments():
     add = parser.add_argument
     add("parts", nargs="*", metavar="PART", help="all of them, if none is named")
     add("--runs", type=int, default=7, help="of each way")
-    add("--patience", type=float, default=10, help="seconds after which a way is not run again")
+    add("--patience", type=float, default=8, help="seconds after which a way is not run again")
     add("--scale", type=float, default=1, help="a factor for every size; the targets are for 1")
     add("--folder", help="where the files are made; they take up to 21 GiB")
     add("--xfs", metavar="FOLDER", help="a folder on XFS or Btrfs, with 5 GiB free")

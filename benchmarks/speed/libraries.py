@@ -140,6 +140,14 @@ def check(case, dst):
     assert set(found) == keys
 
 
+def build_vit():
+    import torch
+    import transformers
+
+    with torch.device("meta"):
+        return len(transformers.ViTForImageClassification(transformers.ViTConfig()).state_dict())
+
+
 if __name__ == "__main__":
     step = {each.__name__: each for each in (prepare, by_hand, check)}[sys.argv[1]]
     step(Case(*json.loads(sys.argv[2])), *map(Path, sys.argv[3:]))

@@ -137,7 +137,7 @@ def _experts(depth, src, dst, checked):
     name, check = f"{1000 * depth:,} tensors", [*step, "check", str(depth), dst]
     return {
         "apply": Way(name, ckptfix("apply", plan, src, dst), check if checked else None),
-        "fix": Way(name, ckptfix(*both, src, dst), check if checked else None, limit=40),
+        "fix": Way(name, ckptfix(*both, src, dst), check if checked else None, limit=20),
     }
 
 
@@ -167,10 +167,10 @@ def large(race, options):
 
 
 _BUILD = """\
-import sys; sys.path.insert(0, sys.argv[1])
-import torch, transformers
-with torch.device("meta"):
-    transformers.ViTForImageClassification(transformers.ViTConfig()).state_dict()
+import sys
+from benchmarks import releases
+for release in sys.argv[1:]:
+    releases.run([release], "benchmarks.speed.libraries:build_vit")
 """
 
 
@@ -178,10 +178,8 @@ def real(race, options):
     """transformers' ViT in two releases, against importing both and building both models."""
     both = "transformers==4.57.1", "transformers==5.27.1"
     model = "transformers/models/vit/modeling_vit.py::ViTForImageClassification(ViTConfig())"
-    folders = [releases._importable(each) for each in both]
-    script = '"$0" -c "$1" "$2" && "$0" -c "$1" "$3"'
-    building = ["sh", "-c", script, releases._python("torch"), _BUILD, *folders]
-    run(building)  # So that the libraries' bytecode is there, as it is for their users.
+    folders, building = [releases.sources(each) for each in both], python("-c", _BUILD, *both)
+    run(building)  # It fetches both, and leaves their bytecode.
     ways = race(
         Way("diff", ckptfix("diff", *(f"{folder}/{model}" for folder in folders))),
         Way("importing and building both", building),
