@@ -54,6 +54,8 @@ def _cases(folder: Path, globs: list[str]) -> Iterator[tuple[str, str, str, Answ
             maps, drop, fresh = ([v for k, v in flags if k == f"--{x}"] for x in Answers.__slots__)
             answers = Answers(tuple(tuple(x.split("=")) for x in maps), tuple(drop), tuple(fresh))
             yield name, f"{path.parent}/{case['old']}", f"{path.parent}/{case['new']}", answers
+        elif any("python" in case[side] for side in ("old", "new")):
+            print(f"left out, as its release is for another Python: {name}")
         else:
             old, new = (
                 f"{releases.sources(side['package'])}/{side['file']}::{side['call']}"

@@ -13,6 +13,7 @@ from ckptfix.migrations.repository.definitions import UNREADABLE, Definitions, E
 from ckptfix.migrations.repository.git import Change, Tree
 from ckptfix.migrations.repository.settings import Settings
 
+FEW_WORDS = 40  # git looks for each word in turn, so for more it is quicker to read every file.
 FEW_FILES = 4  # A quick look follows a changed class into this many files that import it, or none.
 
 _IMPORT = re.compile(r"\s*(?:(?:from|import)\s|\w+(?:\s+as\s+\w+)?,?\s*$)")
@@ -104,7 +105,8 @@ class Reach:
         for path, names in changed.items():
             modules.setdefault(module_name(path), {}).update(names)
         relative = ["from . import", "from .. import"] * any("__init__" in x for x in changed)
-        lines = self.change.new.lines_with([*modules, *relative])
+        words = [*modules, *relative]
+        lines = self.change.new.lines_with(words if len(words) <= FEW_WORDS else ["import"])
         lines = [(p, x) for p, x in lines if _IMPORT.match(x) and not self.settings.excludes(p)]
         starring = {path for path, text in lines if "*" in text}
         nearest: Distances = {}
@@ -122,6 +124,8 @@ class Reach:
         return news
 
     def _mentioning(self, names: Distances, paths: set[str]) -> set[str]:
+        if len(names) > FEW_WORDS:
+            return paths
         lines = self.change.new.lines_with(list(names), sorted(paths)) if names and paths else []
         return {path for path, _ in lines}
 
