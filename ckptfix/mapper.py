@@ -42,6 +42,8 @@ def _align(
 ) -> tuple[Alignment, Plan]:
     """Read the graphs plainly, and in other ways for as long as that leaves fewer questions."""
     before, after = Holdings.of(old, state), Holdings.of(new)
+    if not after.has_unknown_sizes:  # Otherwise unknown sizes pair with unknown ones.
+        before.take_sizes_from_checkpoint()
     given = user.resolve(answers, before, after)
     mapped = {stock for pair in given.mapped for stock in pair}
     rebuilt = set(rebuilt_buffers(before, after)) - mapped

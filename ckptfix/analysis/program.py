@@ -92,4 +92,8 @@ class Program:
             if not isinstance(root, Component):
                 cause = f"{name} is a {type(root).__name__}, not a model"
                 raise BadInput(self.spec.file, cause, "name a module of torch, MindSpore or Paddle")
-            return describe_model(root, name)
+            try:
+                return describe_model(root, name)
+            except Undecided as undecided:
+                cause = f"the keys of {name} cannot be followed: {undecided}"
+                raise CannotBuild(self.spec.file, cause, remedy) from None

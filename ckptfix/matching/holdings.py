@@ -62,6 +62,14 @@ class Holdings:
                     held.absent.add(held.stocks[gap.identity])
         return held
 
+    @property
+    def has_unknown_sizes(self) -> bool:
+        return any(each.shape is None or None in each.shape for each in self.stocks.values())
+
+    def take_sizes_from_checkpoint(self) -> None:
+        for stock in self.stocks.values():
+            stock.shape = self.shapes.get(stock.key, stock.shape)
+
     @cached_property
     def counts(self) -> Counter[str]:
         """How many keys begin with each prefix."""

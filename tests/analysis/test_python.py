@@ -184,6 +184,8 @@ def test_a_tensor_knows_the_line_that_made_it(project):
 
 UNFOLLOWED = {
     "a layer from a missing package": "self.a = lost.Block(3)",
+    "an import by name": "self.a = __import__('lost').Block(3)",
+    "a pickled layer": "import pickle; self.a = pickle.loads(lost.data)",
     "a call that is given the model": "lost.add_adapters(self)",
     "a walk through unknown layers": (
         "def walk(m):\n    for _, child in m.named_children(): walk(child)\n"
@@ -201,7 +203,7 @@ UNFOLLOWED = {
 def test_code_that_may_change_keys_and_cannot_be_followed_is_reported(project, name):
     model = project.model(constructor(UNFOLLOWED[name], above="import lost"))
 
-    assert "'lost'" in model.gaps[0].reason
+    assert model.gaps[0].where().line >= 8
 
 
 def test_a_layer_under_an_unknown_condition_is_in_doubt(project):

@@ -271,6 +271,14 @@ def test_a_module_from_a_missing_package_moves_as_a_block(edit, tmp_path):
     assert "elsewhere" in edit.asks(old, other, checkpoint=tmp_path / "old.pt")[0].message
 
 
+def test_the_checkpoint_gives_the_size_that_a_lazy_layer_took(edit, tmp_path):
+    torch.save({"a.weight": torch.ones(2, 4), "a.bias": torch.ones(2)}, tmp_path / "old.pt")
+    old, new = model("a=nn.LazyLinear(2)", "s.a(x)"), model("b=L(4, 2)", "s.b(x)")
+    plan = edit.plan(old, new, checkpoint=tmp_path / "old.pt")
+
+    assert (plan.questions, plan.rules["b.weight"].recipe) == ((), Take("a.weight"))
+
+
 def test_parts_of_a_loaded_module_are_blocks_of_their_own(edit, tmp_path):
     above = "net = torch.hub.load('some/zoo', 'net')"
     old = model("a=net.stem, b=net.body, n=net.width", "s.b(s.a(x))", above=above)

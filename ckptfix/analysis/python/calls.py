@@ -129,7 +129,7 @@ def _globals(frame: Frame) -> Any:
 
 
 def _unavailable(name: str) -> Opaque:
-    return Opaque(name, f"{name}() is never run", harmless=name not in ("eval", "exec"))
+    return Opaque(name, f"{name}() is never run", harmless=name not in ("exec", "__import__"))
 
 
 def _eval(frame: Frame, text: Any) -> Any:

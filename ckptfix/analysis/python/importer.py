@@ -23,7 +23,8 @@ from ckptfix.analysis.source.files import Files
 from ckptfix.analysis.source.outline import read_script
 from ckptfix.frameworks import plugins
 
-# The parts of a framework whose unknown names could make a layer, or add one.
+# The parts of Python, and of a framework, whose unknown names could make a layer or add one.
+_LOADERS = frozenset({"importlib", "pickle", "pkgutil", "pydoc", "runpy", "shelve"})
 _MAY_GIVE_LAYERS = frozenset("nn hub load jit fx export ao quantization distributed vision".split())
 
 
@@ -54,6 +55,7 @@ class Library(Namespace):
         if AttributeError in run.catching[-1:]:
             raise AttributeError(dotted)
         harmless = self._harmless or _MAY_GIVE_LAYERS.isdisjoint(dotted.split("."))
+        harmless &= dotted.partition(".")[0] not in _LOADERS
         return Opaque(dotted, f"{dotted} is not known", harmless)
 
     def set(self, name: str, value: Any) -> None:
