@@ -155,22 +155,25 @@ class Start:
     def _replace_none(self, given: Values, trial: Trial | None) -> bool:
         """Require an argument whose default of None the code cannot work with."""
 
-        def troubles(built: Trial | None) -> int:
+        def troubles(built: Trial | None, word: str) -> int:
             shapes = built.shapes.values() if built else ()
             unknown = sum(1 if shape is None else shape.count(None) for shape in shapes)
-            return unknown + sum("None" in each for each in self.shop.complaints)
+            return unknown + sum(word in each for each in self.shop.complaints)
 
-        count, progress = troubles(trial), self.shop.progress
+        of_none, of_any, progress = troubles(trial, "None"), troubles(trial, ""), self.shop.progress
         unset = [x for x in self.form.leaves(given) if x.default is None and x.path not in given]
-        for argument in [x for x in unset if not x.inherited][:MOST_NONES] if count else ():
-            if self._once(f"none among {count} at {progress}", argument.path):
-                other = self.shop.afresh({**given, argument.path: SMALL}, MOST_STEPS)
-                if trial:
-                    argument.required = other is not None and troubles(other) < count
-                else:  # Getting further counts, but not failing sooner.
-                    argument.required = other is not None or self.shop.progress > progress
-                if argument.required:
-                    return True
+        for argument in [x for x in unset if not x.inherited][:MOST_NONES] if of_none else ():
+            if not self._once("none" if trial else f"none at step {progress}", argument.path):
+                continue
+            other = self.shop.afresh({**given, argument.path: SMALL}, MOST_STEPS)
+            if not trial:  # Getting further counts, but not failing sooner.
+                argument.required = other is not None or self.shop.progress > progress
+            elif argument.path[1:]:
+                argument.required = other is not None and troubles(other, "") < of_any
+            else:  # It may be a config, for which a number fails as often.
+                argument.required = other is not None and troubles(other, "None") < of_none
+            if argument.required:
+                return True
         return False
 
     def _adopt_class(self) -> bool:
