@@ -98,10 +98,11 @@ def _tensors(case, numbers):
     else:
         from torch import from_numpy as tensor
     shape = (2 * case.width, case.width)[:: -1 if case.framework == "paddle" else 1]
-    noise = np.random.default_rng(0).random(shape, np.float32)
+    size = shape[0] * shape[1]  # Windows on one array differ, and take no time to make.
+    noise = np.random.default_rng(0).random(size + case.depth * case.experts, np.float32)
+    key = "layers.{}.experts.{}.fused.weight".format
     fused = {
-        "layers.{}.experts.{}.fused.weight".format(*divmod(n, case.experts)): tensor(noise + n)
-        for n in numbers
+        key(*divmod(n, case.experts)): tensor(noise[n : n + size].reshape(shape)) for n in numbers
     }
     return fused if case.old == "fused" else dict(_changed(fused, case.old))
 
