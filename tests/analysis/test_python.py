@@ -1,5 +1,6 @@
 """Whatever way a constructor is written, the keys are those that torch gives."""
 
+import re
 import sys
 import types
 
@@ -203,7 +204,8 @@ UNFOLLOWED = {
 def test_code_that_may_change_keys_and_cannot_be_followed_is_reported(project, name):
     model = project.model(constructor(UNFOLLOWED[name], above="import lost"))
 
-    assert model.gaps[0].where().line >= 8
+    assert re.search("'lost'|__import__|pickle", model.gaps[0].reason)
+    assert model.gaps[0].where().line >= 8  # In the lines above, after `super().__init__()`.
 
 
 def test_a_layer_under_an_unknown_condition_is_in_doubt(project):

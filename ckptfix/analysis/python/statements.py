@@ -144,6 +144,7 @@ def _otherwise(clause: cst.If | cst.Else | None, frame: Frame) -> Outcome:
 
 
 def _if(node: cst.If, frame: Frame) -> Outcome:
+    run.place = frame.chunk, node.test
     decided = truth(evaluate(node.test, frame))
     if isinstance(decided, Unknown):
         arms = partial(execute, node.body, frame), partial(_otherwise, node.orelse, frame)
