@@ -113,9 +113,8 @@ def test_a_caffe2_layers_weights_follow_its_new_names(fix, blobs):
 def test_a_caffe2_layers_weights_go_to_a_torch_module(fix, blobs):
     w1, b1, w2, b2 = blobs.values()
     Path("new.py").write_text(MODULE)
-    record = f"schema.Scalar((np.float32, ({w1.shape[1]},)))"
 
-    fix(f"old.py::Tower(None, {record}, 3)", "new.py", "old.pkl", "new.pt")
+    fix("old.py", "new.py", "old.pkl", "new.pt")
 
     module, x = runpy.run_path("new.py")["Tower"](w1.shape[1], 3), torch.randn(4, w1.shape[1])
     module.load_state_dict(torch.load("new.pt"))
