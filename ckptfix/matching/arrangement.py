@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from ckptfix.dataflow.axes import Axis, Digit, Source, merge
-from ckptfix.dataflow.graph import Depends, Node
+from ckptfix.dataflow.graph import Node
 from ckptfix.dataflow.sizes import resolve
 from ckptfix.matching.channels import Channels, Unclear
 from ckptfix.matching.judging import Link
@@ -69,13 +69,6 @@ def _by_role(link: Link, sites: tuple[Site, Site] | None, channels: Channels) ->
     """Each part's axes of more than one element, in the order of their roles."""
     parts = link.old, link.new
     stored = [[n for n, size in enumerate(part.shape) if size != 1] for part in parts]
-    if (
-        sites
-        and sites[0].colour.exact == sites[1].colour.exact
-        and link.old.shape == link.new.shape
-    ):
-        if sites[0].node.depends is Depends.INPUTS:  # The very same use.
-            return stored
     in_product = sites and sites[0].node.op == "product"
     if not in_product and len(stored[1]) == 2:  # It may reach a product with others, as a mask.
         summed = [

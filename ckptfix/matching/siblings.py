@@ -128,12 +128,14 @@ class Merger:
             raise _Unlike
         terms = list(self._terms(node))
         layers = [x for x in terms if self._is_layer(x) and self._stock(x).key in self.chosen]
-        if len(layers) < 2 or any(_form(each) != _form(layers[0]) for each in layers):
+        if len(layers) < 2 or len({_form(each)[:3] for each in layers}) > 1:
             raise _Unlike
         data, weights = zip(*(each.inputs for each in layers), strict=True)
         read = [(self.graph.current(x.inputs[0]), _summed(x, 0)) for x in layers]
         columns = _summed(layers[0], 1)
-        axis = next(at for at, each in enumerate(leaf_of(weights[0]).axes) if each.equals(columns))
+        axis, *others = map(_column_axis, layers)
+        if any(each != axis for each in others):
+            raise _Unlike
         leaf = self._leaf([leaf_of(each) for each in weights], axis)
         size = (self._leaves[leaf].shape or ())[axis]
         joined, wider = new_axis(size, members=tuple(read)), new_axis(size, learned=True)
@@ -164,11 +166,16 @@ class Merger:
 
 
 def _form(node: Node) -> tuple[object, ...]:
-    return (
-        node.op,
-        len(node.inputs),
-        () if node.op in ("reshape", "expand", "product") else node.arguments,
-    )
+    settings = () if node.op in ("reshape", "expand") else node.arguments
+    return node.op, len(node.inputs), settings, node.op == "product" and node.detail.summed[1]
+
+
+def _column_axis(layer: Node) -> int:
+    """The axis of a layer's weight, as it is stored, that runs over its inputs."""
+    columns, stored = _summed(layer, 1), leaf_of(layer.inputs[1]).axes
+    if not any(map(columns.equals, stored)):
+        raise _Unlike
+    return next(at for at, each in enumerate(stored) if each.equals(columns))
 
 
 def _summed(layer: Node, operand: int) -> Axis:

@@ -92,7 +92,10 @@ def _site(junction: Junction, position: int, slot: Label, flow: Flow) -> Site:
     # Weights that share an operand are told apart by what is done to them.
     shared = sum(at == position for at, _, _ in junction.weights) > 1
     kind = hash((node.op, sizes, slot.kinds, shared and flow.arithmetic))
-    exact, scalars = (hash((kind, junction.label[n], slot[n], flow.label[n])) for n in (0, 1))
+    # Which way round a matrix is stored is worked out later, from the roles of its axes.
+    own = flow.label.scalars if node.op == "product" else flow.label.exact
+    exact = hash((kind, junction.label.exact, slot.exact, own))
+    scalars = hash((kind, junction.label.scalars, slot.scalars, flow.label.scalars))
     # What is added to a term of a sum could as well be added to the sum.
     arithmetic = flow.arithmetic + (flow.offset and node.op != "add")
     colour = Label(exact, scalars, kind, kind, unknowns=flow.label.unknowns)

@@ -114,7 +114,7 @@ def located(subject: Subject) -> Iterator[tuple[dict[str, Any], Callable[[str], 
     """What the child needs to import the model, and how to name one of its files in a message."""
     script = spec.parse(subject.model)
     importer = Importer(script.files, script.path)
-    package_root, *nearby = map(str, importer._near)
+    package_root, *nearby = map(str, importer.near)
     source = {
         "path": str(script.path),
         "module": importer.load(script.path).name,

@@ -118,6 +118,11 @@ PAIRS = {
         model("g=L(), u=L()", "s.g(x).tanh() * s.u(x)"),
         ROWS,
     ),
+    "twins whose matrices are stored each its own way": (
+        model("a=P(4, 4), b=P(4, 4)", "F.linear(x.tanh(), s.a) + x.tanh() @ s.b"),
+        model("p=L(bias=False), q=L(bias=False)", "s.p(x.tanh()) + s.q(x.tanh())"),
+        ROWS,
+    ),
     "a list of heads, or all at once": (
         SEPARATE,
         model(
@@ -320,6 +325,17 @@ def test_an_answer_takes_a_tensor_whole_however_it_is_sliced(edit):
     plan = edit.plan(old, new, map=dict(edit.asks(old, new)[0].choices[0].map))
 
     assert (plan.questions, plan.changed) == ((), False)
+
+
+@pytest.mark.parametrize(
+    ("apart", "whole"),
+    [
+        ("F.linear(x, s.a) + x.tanh() @ s.b", "F.linear(torch.cat([x, x.tanh()], 1), s.w.T)"),
+        ("torch.cat([x @ s.a, torch.einsum('bi,oi->bo', x, s.b)], 1)", "F.linear(x, s.w)"),
+    ],
+)
+def test_layers_stored_each_its_own_way_are_not_joined_as_they_lie(edit, apart, whole):
+    edit.asks(model("a=P(4, 4), b=P(4, 4)", apart), model("w=P(8, 4)", whole))
 
 
 def test_reading_the_other_half_is_asked(edit):

@@ -96,8 +96,8 @@ class Importer:
         self.modules: dict[Path, Module] = {}
         self._by_name: dict[str, Any] = {}
         self._standard = standard.names(self.absolute)
-        self._near = self._roots_near(entry)
-        self._roots = [*self._near[:2], *extra_roots, *self._near[2:], *_installed()]
+        self.near = self._roots_near(entry)
+        self._roots = [*self.near[:2], *extra_roots, *self.near[2:], *_installed()]
 
     def _above_package(self, path: Path) -> Path:
         """The folder from which a file would be imported. One level may lack `__init__.py`."""
@@ -146,7 +146,7 @@ class Importer:
         builtin = name in sys.stdlib_module_names
         for bare_folders in () if not name.isidentifier() else (False, True)[: 2 - builtin]:
             # A script's own `code.py` or `parser.py` hides the standard one, but a package's not.
-            for root in self._near[:1] if builtin else self._roots:
+            for root in self.near[:1] if builtin else self._roots:
                 if found := self._in_folder(root, name, bare_folders):
                     return found
         return Library(name, self._standard, harmless=True) if builtin else Missing(name)

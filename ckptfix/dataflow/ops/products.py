@@ -59,7 +59,9 @@ def product(a: Tensor, b: Tensor, first: Labels, second: Labels, result: Labels)
         tuple(tuple(own.index(n) for n in shared) for own in (first, second)),
         tuple(None if n in left and n in right else int(n in right) for n in result),
     )
-    summed = [tuple(at - x.rank for at in own) for x, own in zip((a, b), roles.summed)]
+    # How a weight is stored is no part of the computation, so only data's axes are arguments.
+    data = ((x, own) for x, own in zip((a, b), roles.summed) if x.node.depends != Depends.WEIGHTS)
+    summed = [tuple(at - x.rank for at in own) for x, own in data]
     return make("product", (a.node, b.node), axes, *summed, joins=joins, marks=marks, detail=roles)
 
 
