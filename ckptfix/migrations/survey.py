@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from itertools import islice
+from itertools import chain, islice
 
 from ckptfix.analysis.program import Program
 from ckptfix.analysis.spec import Spec
@@ -19,10 +19,11 @@ from ckptfix.migrations.repository.reach import Reach, Subject
 from ckptfix.migrations.repository.snapshot import files_of
 from ckptfix.migrations.rules.patterns import family
 from ckptfix.plan import Note, Plan
+from ckptfix.plans.folding import grouped
 
 MOST_VARIANTS = 4  # Of a class, for the flags that the edited lines name.
 LONG_FILE = 500  # Lines.
-FEW_FACTORIES = 3  # That a quick look builds, of those that were not edited themselves.
+FEW_FACTORIES = 3  # In each file, that a quick look builds besides those that were edited.
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +62,8 @@ class Survey:
         reach = self.reach
         parts = [each for each in classes if each.new in reach.edited]
         is_worth_it = parts and len(parts) < len(classes) and reach.edited_lines > LONG_FILE
-        if reach.thorough or reach.settings.models or not is_worth_it:
+        is_one_file = len({name.path for name in reach.edited}) == 1
+        if reach.thorough or reach.settings.models or not (is_worth_it and is_one_file):
             return False
         for subject in parts:
             self._look_at(subject, is_part=False, is_used=True)
@@ -144,13 +146,13 @@ class Survey:
         """A factory's arguments can change, and it may build what its class's defaults do not."""
         reach, thorough = self.reach, self.reach.thorough
         edited = [each for each in subjects if each.new in reach.edited]
-        others = [
-            each
-            for each in subjects
-            if each not in edited and (not reach.distance(each) or (thorough and self.findings))
-        ]
+        flagged = {name.path for name, edit in reach.edited.items() if edit.is_conditional}
+        takes_all = thorough and bool(self.findings)
+        near = (x for x in subjects if takes_all or x.new.path in flagged or not reach.distance(x))
+        others = [each for each in near if each not in edited]
+        by_file = grouped(others, lambda each: each.new.path).values()
         kinds = {_kinds(pair.base) for pair in self.pairs.values()}
-        for subject in edited + others[: None if thorough else FEW_FACTORIES]:
+        for subject in chain(edited, *(x[: None if thorough else FEW_FACTORIES] for x in by_file)):
             if (pair := self.pair(subject)) is None:
                 continue
             old, new = pair.base.old, pair.base.new

@@ -316,3 +316,14 @@ def test_a_model_that_a_branch_added_and_then_changed(repository):
     repository.commit()
 
     assert repository.run("check", "--against", "HEAD~2") == QUIET
+
+
+def test_a_break_that_only_a_factory_s_arguments_reach(project):
+    table = "if heads == (2, 1):\n            self.register_buffer('table', torch.randn(2))"
+    project.edit("self.heads = heads", f"self.heads = 2\n        {table}")
+    factory = "def wide():\n    return Net(heads=(2, 1))\n"
+    project.edit("return self.head(x)\n", f"return self.head(x)\n\n{factory}")
+    project.commit()
+    project.edit("'table'", "'lookup'")
+
+    assert broken(project) == ["model.py::wide"]

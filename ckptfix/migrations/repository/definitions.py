@@ -23,6 +23,7 @@ _MOVES = re.compile(
     "|roll|repeat|gather|select|narrow|shuffle|fold|pad",
     re.IGNORECASE,
 )
+_HOLDS = re.compile(r"\bself\.\w+ = |\.(?:register_|add_|insert_)")
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
@@ -34,6 +35,7 @@ class Import(NamedTuple):
 class Edit(NamedTuple):
     flags: set[str]  # The names that decide which way the edited statements go.
     is_local: bool  # Whether a class is called as before, and arranges its results as before.
+    is_conditional: bool  # Whether it changes what a class holds only under some arguments.
 
 
 class Definitions:
@@ -144,7 +146,10 @@ class Definitions:
         flags = {word for test in tests for word in _WORD.findall(ast.unparse(test))}
         arranging = [[x for x in map(_arrangement, each.values()) if x] for each in (ours, theirs)]
         heads = [list(x._heads(name)) for x in (self, other)]
-        return Edit(flags, arranging[0] == arranging[1] and heads[0] == heads[1])
+        branches = (x for x in edited if any(isinstance(n, ast.If) for n in ast.walk(x)))
+        is_conditional = any(_HOLDS.search(ast.unparse(each)) for each in branches)
+        is_alike = arranging[0] == arranging[1] and heads[0] == heads[1]
+        return Edit(flags, is_alike and not is_conditional, is_conditional)
 
     def _heads(self, name: str) -> Iterator[object]:
         """How a class is derived and its methods are called."""
