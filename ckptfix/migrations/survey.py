@@ -23,7 +23,7 @@ from ckptfix.plans.folding import grouped
 
 MOST_VARIANTS = 4  # Of a class, for the flags that the edited lines name.
 LONG_FILE = 500  # Lines.
-FEW_FACTORIES = 3  # In each file, that a quick look builds besides those that were edited.
+FEW_FACTORIES = 3  # That a quick look builds, besides those that were edited.
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,7 +150,8 @@ class Survey:
         takes_all = thorough and bool(self.findings)
         near = (x for x in subjects if takes_all or x.new.path in flagged or not reach.distance(x))
         others = [each for each in near if each not in edited]
-        by_file = grouped(others, lambda each: each.new.path).values()
+        # A shared helper reaches the factories of every file, and a few of all must do.
+        by_file = grouped(others, lambda x: x.new.path in flagged and x.new.path).values()
         kinds = {_kinds(pair.base) for pair in self.pairs.values()}
         for subject in chain(edited, *(x[: None if thorough else FEW_FACTORIES] for x in by_file)):
             if (pair := self.pair(subject)) is None:
