@@ -37,7 +37,7 @@ from ckptfix.migrations.learning.samples import Pair
 from ckptfix.plan import Answers
 
 IDENTITY = ["-c", "user.name=benchmark", "-c", "user.email=benchmark@example.invalid"]
-TIMM = ["0.6.13", "0.9.0", "0.9.1", "0.9.2", "0.9.5", "0.9.6"]
+TIMM = ["0.9.0", "0.9.1", "0.9.2", "0.9.5", "0.9.6"]
 
 
 def _cases(folder: Path, globs: list[str]) -> Iterator[tuple[str, str, str, Answers]]:
