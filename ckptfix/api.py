@@ -13,8 +13,10 @@ from ckptfix import ast_extract, mapper, stale
 from ckptfix.config import read_config
 from ckptfix.digest import digest
 from ckptfix.errors import BadInput, CkptfixError, Position, Refusal
+from ckptfix.matching.holdings import saved_state
 from ckptfix.model import Evidence, Model
 from ckptfix.plan import Answers, PathName, Plan, Question, Side
+from ckptfix.recipes import Shape
 
 if TYPE_CHECKING:
     from ckptfix.fix import Report
@@ -156,6 +158,34 @@ def compare(
     return read(whole)
 
 
+def _check_other_models(
+    found: Comparison, old: PathName, new: PathName, context: ast_extract.Context
+) -> None:
+    """A file can hold several of a script's models, as a GAN's does. None is passed over."""
+    seen, states = [found], list(context.evidence.states)
+    while "::" not in fspath(old):
+        states = [each for each in states if not _holds(each, seen[-1].old)]
+        try:
+            rest = replace(context, evidence=replace(context.evidence, states=states))
+            seen.append(compare(old, new, rest)[0] if states else found)
+        except CkptfixError:
+            return
+        names = [each.old.modules[""].class_name for each in seen]
+        if names[-1] in names[:-1]:
+            return
+        plan = seen[-1].plan(Answers())
+        if plan.changed or plan.questions:
+            cause = f"the checkpoint holds both {names[0]} and {names[-1]}, and {names[-1]} changed"
+            remedy = f"fix one after the other, naming each as in {fspath(old)}::{names[-1]}"
+            raise Refusal(fspath(old), cause, remedy)
+
+
+def _holds(state: Mapping[str, Shape], model: Model) -> bool:
+    """Whether most of a model's tensors are in a state dict, behind any prefix."""
+    saved = saved_state(model, Evidence([state])) or {}
+    return 2 * sum(saved.get(key) == x.shape for key, x in model.tensors.items()) > len(saved)
+
+
 def compare_one(
     old: PathName,
     new: PathName,
@@ -174,6 +204,7 @@ def compare_one(
         if not (stamp and (earlier := _from_the_new_side(old, new, context))):
             raise
     else:
+        _check_other_models(found, old, new, context)
         # After a swap it can fit the old model too, if at other sizes than it had.
         has_same_keys = found.old.tensors.keys() == found.new.tensors.keys()
         earlier = _from_the_new_side(old, new, context) if stamp and has_same_keys else None

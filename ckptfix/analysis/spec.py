@@ -30,6 +30,8 @@ class Spec:
 
 def parse(text: str) -> Spec:
     file, _, expression = (part.strip() for part in os.fspath(text).partition("::"))
+    if re.search(r"[=(,\[]\s*\.\.\.\s*[,)\]]", expression):
+        raise BadInput(expression, "`...` is no value", "put the real one in its place")
     revision, colon, name = file.partition(":")
     if not colon or os.path.exists(file) or os.path.splitdrive(file)[0]:
         files, path = Files(), Path(os.path.abspath(file))

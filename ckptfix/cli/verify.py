@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterator
-from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
 from ckptfix.cli import options
@@ -84,6 +83,7 @@ class Gate:
         return None
 
     def guarding(self, plan: Plan, writing: Options) -> Options:
+        from dataclasses import replace
         from glob import escape
 
         from ckptfix.fix import apply
@@ -105,6 +105,8 @@ class Gate:
 
 
 def data(verdict: Verdict | None) -> dict[str, object]:
+    from dataclasses import asdict
+
     return {"verification": asdict(verdict)} if verdict else {}
 
 

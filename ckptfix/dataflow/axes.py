@@ -18,6 +18,7 @@ from ckptfix.dataflow.sizes import Size, resolve, same
 
 COPY = "copy"  # The tag of a source along which every element is the same.
 BATCH = "batch"
+PLACED = "placed"  # Begins the role of a digit of channels that has become a position.
 
 
 @dataclass(eq=False, slots=True)
@@ -126,6 +127,18 @@ def along(source: Source) -> Axis:
 def new_axis(size: Any = None, **traits: Any) -> Axis:
     size = sizes.fresh() if size is None else resolve(size)
     return UNIT if same(size, 1) else along(Source(size, **traits))
+
+
+def parts_of_channels(axis: Axis, role: str) -> list[Mark]:
+    """Mark those digits that count through only a part of some layer's channels."""
+    return [
+        Mark(digit.source, role, size, stride)
+        for digit in axis.digits
+        if digit.source.learned
+        and isinstance(size := resolve(digit.size), int)
+        and isinstance(stride := resolve(digit.stride), int)
+        and not same(size, digit.source.size)
+    ]
 
 
 def merge(digits: Sequence[Digit]) -> Axis:

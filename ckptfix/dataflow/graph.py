@@ -81,9 +81,10 @@ class Recording:
     unrolls_stacks: bool = False
     nodes: int = 0
 
-    def misfit(self, *nodes: Node, by: int = 1) -> None:
+    def misfit(self, *nodes: Node, by: int = 1, first: frozenset[str] = FIRM) -> None:
         """Report shapes that do not fit. If a guess is to blame, the run starts again."""
         blamed = frozenset(name for node in nodes for name in node.guessed) & self.open_ranks
+        blamed = first & self.open_ranks or blamed
         if blamed and by > 0:
             raise Misfit(blamed, by)
 

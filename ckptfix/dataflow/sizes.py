@@ -18,8 +18,9 @@ class Atom:
 
     __slots__ = ("batch", "derived", "formula", "value")
 
-    def __init__(self, formula: tuple[Any, ...] | None = None, batch: bool = False) -> None:
-        self.formula, self.batch = formula, batch
+    def __init__(self, formula: tuple[Any, ...] | None = None, batch: str = "") -> None:
+        self.formula = formula
+        self.batch = batch  # The input whose first axis it is, if any.
         self.value: int | None = None
         self.derived: dict[Any, Symbol] = {}
 
@@ -62,7 +63,7 @@ class Symbol(Unknown):
 Size = int | Symbol
 
 
-def fresh(batch: bool = False) -> Symbol:
+def fresh(batch: str = "") -> Symbol:
     return Symbol(Fraction(1), {Atom(batch=batch): 1})
 
 
@@ -158,6 +159,12 @@ def agree(a: Size, b: Size) -> bool:
         if power == 1 and solved.denominator == 1:
             atom.value = int(solved)
     return True
+
+
+def batches_in(*sizes: Size) -> frozenset[str]:
+    """The inputs whose batch some sizes are made of."""
+    atoms = (atom for size in sizes if isinstance(size, Symbol) for atom in size.powers)
+    return frozenset(atom.batch for atom in atoms if atom.batch)
 
 
 def derive(name: str, *operands: Any) -> Symbol:

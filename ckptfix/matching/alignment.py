@@ -107,8 +107,11 @@ class Alignment:
 
     @cached_property
     def origins(self) -> tuple[Origins, Origins]:
-        before = self.old.origins(lambda site: site.part or site.token)
-        return before, self.new.origins(self.judge.token)
+        old_of = self.judge.pairing.old_of
+        return (
+            self.old.origins(lambda x: x.token or x, lambda x: x.token or x.part),
+            self.new.origins(lambda x: x.token or old_of.get(x, x), self.judge.token),
+        )
 
     @cached_property
     def channels(self) -> Channels:

@@ -14,7 +14,7 @@ from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
-from ckptfix.dataflow.axes import COPY, Axis, Digit, Mark, Source, along
+from ckptfix.dataflow.axes import COPY, PLACED, Axis, Digit, Mark, Source, along, parts_of_channels
 from ckptfix.dataflow.graph import Depends, Node
 from ckptfix.dataflow.sizes import resolve, same
 from ckptfix.matching.groups import Groups
@@ -73,8 +73,14 @@ class Spaces:
             known = self.follows[self.find(source)]
             if not any(axis.equals(each) for each in known[-8:]):
                 known.append(axis)
+        outputs = [each for entry in graph.flow.entries[:1] for each in entry.outputs[:2]]
+        placed = [mark for _, node in outputs for mark in _placed(node)]
         self.marks: dict[Source, set[Mark]] = defaultdict(set)
-        for mark in (*graph.marks, *(mark for node in graph.recorded for mark in node.marks)):
+        for mark in (
+            *graph.marks,
+            *placed,
+            *(mark for node in graph.recorded for mark in node.marks),
+        ):
             if mark.role != "halves" or mark.source.folded:
                 self.marks[self.find(mark.source)].add(mark._replace(source=self.find(mark.source)))
 
@@ -118,7 +124,7 @@ class Spaces:
         digits = _with_sizes(axis.digits, size)
         strides: dict[Digit, tuple[Source | str, int]] = {}
         totals = {"position": 1, COPY: 1}
-        for digit in sorted(digits, key=_significance, reverse=True):
+        for digit in sorted(digits, key=significance, reverse=True):
             if self._is_channel(digit.source) and isinstance(resolve(digit.stride), int):
                 strides[digit] = digit.source, int(digit.stride)
             else:
@@ -170,6 +176,18 @@ class Spaces:
         return spelt
 
 
+def _placed(output: Node) -> Iterator[Mark]:
+    """Where the digits of a layer's channels end up in an output, as in a pixel shuffle."""
+    for at, axis in enumerate(reversed(output.axes)):
+        for number, mark in enumerate(parts_of_channels(axis, "")):
+            yield mark._replace(role=f"{PLACED} {at} {number}")
+
+
+def _count_operands(axis: Axis) -> int:
+    members = axis.whole.members if axis.whole else ()
+    return sum(_count_operands(each) for _, each in members) or 1
+
+
 def _is_learned(axis: Axis) -> bool:
     sources = [digit.source for digit in axis.digits]
     inner = [each for source in sources for _, each in source.members]
@@ -187,7 +205,7 @@ def _numbered(strand: Strand) -> list[Element]:
     return [((strand, index),) for index in range(strand.size)]
 
 
-def _significance(digit: Digit) -> tuple[object, ...]:
+def significance(digit: Digit) -> tuple[object, ...]:
     """An order of digits that does not depend on how the code has arranged them."""
     stride = resolve(digit.stride)
     weight = (0, -stride) if isinstance(stride, int) else (-len(stride.powers), -stride.factor)
@@ -203,9 +221,9 @@ def _with_sizes(digits: Sequence[Digit], size: int) -> dict[Digit, int]:
         raise LookupError
     if unknown:
         start = list(digits).index(unknown[0])
-        if list(digits[start : start + len(unknown)]) != sorted(unknown, key=_significance):
+        if list(digits[start : start + len(unknown)]) != sorted(unknown, key=significance):
             raise LookupError(
-                tuple(sorted(range(len(digits)), key=lambda n: _significance(digits[n])))
+                tuple(sorted(range(len(digits)), key=lambda n: significance(digits[n])))
             )
     return {d: x if isinstance(x, int) else rest for d, x in sizes.items() if d not in unknown[1:]}
 
@@ -309,12 +327,16 @@ class Channels:
                 spelt.append(_reunited(spaces.spell(axis, size)))
             except LookupError as failure:
                 failures.append(failure.args)
+        if failures and 1 < _count_operands(old) != _count_operands(new) > 1:
+            raise Unclear("what it reads is concatenated from other pieces, of unknown sizes")
         if len(failures) == 2 and failures[0] == failures[1]:
             return None, False
         if any(failures):
             raise Unclear("the positions that it reads are flattened in another order")
         twins = None if failures else self._twins(_strands(spelt[0]), _strands(spelt[1]))
         if twins is None:
+            if len(spelt) == 2 and all(sum(bool(x.route) for x in _strands(s)) > 1 for s in spelt):
+                raise Unclear("what it reads is concatenated from other pieces")
             if all(map(_orderly, spelt)) or (
                 not failures and _pattern(spelt[0]) == _pattern(spelt[1])
             ):
@@ -375,6 +397,10 @@ def _by_marks(olds: set[Mark], news: set[Mark], size: int) -> Order:
     for found, marks in zip(strides, (olds, news), strict=True):
         for mark in marks:
             found[mark.role, mark.size].add(mark.stride)
+    placed = [{key for key in side if key[0].startswith(PLACED)} for side in strides]
+    for side, keys in zip(strides, placed) if placed[0] != placed[1] else ():
+        for key in keys:  # They end up in other places altogether, which is no mere reordering.
+            del side[key]
     shared = sorted(strides[0].keys() & strides[1].keys())
     if all(strides[0][key] & strides[1][key] for key in shared):
         return None

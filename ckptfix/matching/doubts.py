@@ -170,6 +170,7 @@ def about_layout(alignment: Alignment, draft: Draft) -> Iterator[Question]:
         as_it_is = olds.shapes == news.shapes and all(x.basis != "answer" for x in links)
         choices = (news.taking(olds), anew) if as_it_is else (anew,)
         cause = f"{news.name} cannot simply take the old {olds.name}: {why}"
+        cause += " (--map takes it as it is, and outputs may differ)" * as_it_is
         yield Question(cause, locate(news.stocks[0].where), choices, olds.keys, news.keys)
 
 
@@ -257,6 +258,13 @@ def about_gaps(alignment: Alignment) -> Iterator[Question]:
                 yield ask(doubt, f"whether {target.key} exists", choices)
 
 
+def _is_respelt(link: Link, alignment: Alignment) -> bool:
+    """Whether the graphs differ somewhere, though not right beside any weight."""
+    level = alignment.judge.pairing.certain.get(link.sites[1]) if link.sites else Level.EXACT
+    cut = link.old.selection or link.new.selection or alignment.given.mapped
+    return not cut and (level is None or level > Level.SCALARS)
+
+
 def notes(alignment: Alignment, draft: Draft) -> Iterator[Note]:
     links = [each[0] for each in alignment.links.values()]
     changed = [x.new.stock for x in links if x.sites and x.level >= Level.KINDS]
@@ -266,6 +274,8 @@ def notes(alignment: Alignment, draft: Draft) -> Iterator[Note]:
         around = ", ".join(layers[:3]) + more
         message = f"the computation around {around} changed or is written differently"
         yield Note(message, locate(changed[0].where), tuple(dict.fromkeys(s.key for s in changed)))
+    elif any(_is_respelt(x, alignment) for x in links):
+        yield Note("the computation changed or is written differently; `verify` compares outputs")
     unseen = [x.new.stock for x in links if not x.sites and x.basis == "name"]
     if unseen := [stock for stock in unseen if stock.info and stock.info.parameter]:
         which = f"{unseen[0].key} and {len(unseen) - 1} more" if unseen[1:] else unseen[0].key

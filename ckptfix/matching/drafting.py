@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ckptfix.errors import Locator, Position
+from ckptfix.matching import suspicions
 from ckptfix.matching.alignment import Alignment
 from ckptfix.matching.arrangement import Piece, assemble, sliced
 from ckptfix.matching.channels import Unclear
 from ckptfix.matching.judging import Link
 from ckptfix.matching.labels import Level
-from ckptfix.matching.sites import Site
-from ckptfix.matching.skeleton import LAYER_OPS
 from ckptfix.matching.stock import Stock
 from ckptfix.plan import Rule
 from ckptfix.recipes import (
@@ -45,7 +44,6 @@ _STEPS: dict[type, str] = {
     Length: "weight norm added",
     Fold: "batch norm folded in",
 }
-_ARITHMETIC = LAYER_OPS | {"add", "sub", "mul", "div", "pow"}
 
 
 def locate(where: Locator | None) -> Position | None:
@@ -68,15 +66,6 @@ def _steps(recipe: Recipe) -> Iterator[str]:
         yield "channels reordered" if whole and len(recipe.runs) > 1 else "split"
     elif type(recipe) in _STEPS:
         yield _STEPS[type(recipe)]
-
-
-def _uses(sites: Sequence[Site]) -> set[tuple[str, int, int]]:
-    """What is done to a weight's values, at the uses where that is known."""
-    return {
-        (each.node.op, each.position * (each.node.op in ("sub", "div", "pow")), each.arithmetic)
-        for each in sites
-        if each.node.op in _ARITHMETIC or each.node.op == "gather"
-    }
 
 
 def _known(stock: Stock) -> Shape:
@@ -119,18 +108,11 @@ class Drafter:
             raise Unclear("its shape could not be followed, and no checkpoint shows it")
         return self.old.shapes[stock.key]
 
-    def _arithmetic_changed(self, link: Link) -> bool:
-        before = _uses(self.alignment.old.sites.of_part.get(link.old, ()))
-        after = _uses(self.alignment.new.sites.of_part.get(link.new, ()))
-        if before and after and before.isdisjoint(after):
-            return True
-        return before != after and any(_uses([old]) != _uses([new]) for old, new in link.uses)
-
     def _piece(self, link: Link) -> Piece:
         stock = link.old.stock
         try:
-            if self._arithmetic_changed(link):
-                raise Unclear("the arithmetic on the weight itself changed")
+            before, after = self.alignment.old.sites.of_part, self.alignment.new.sites.of_part
+            suspicions.check(link, before.get(link.old, ()), after.get(link.new, ()))
             return Piece(link, stock.recipe, self._shape(stock), self.alignment.channels)
         except Unclear:
             if link.basis != "answer":
@@ -150,7 +132,12 @@ class Drafter:
                 return  # Its size is unknown on both sides, and nothing about it changed.
         pieces = [self._piece(link) for link in links]
         shape = _known(stock) or self.new.shapes.get(stock.key, pieces[0].old_shape)
-        for each, made in self._components(stock, assemble(pieces, shape)):
+        recipe = assemble(pieces, shape)
+        if stock.shape is None or None in stock.shape:
+            patterns = [[size is None for size in each.shape or ()] for each in (source, stock)]
+            if recipe != source.recipe or (any(patterns[0]) and patterns[0] != patterns[1]):
+                raise Unclear("it is laid out differently, and its new size cannot be followed")
+        for each, made in self._components(stock, recipe):
             for key in each.keys:
                 self.new.shapes.setdefault(key, shape)
                 # Of tied keys, each keeps its own if it can.

@@ -56,15 +56,6 @@ class Verdict:
     contested: list[list[Link]] = field(default_factory=list)  # Equal keys that may have moved.
 
 
-def _inner(site: Site, edges: Sequence[Edge]) -> bool:
-    """Whether the edges only join the tensors of one layer, as a weight's does its bias."""
-    layer = site.weight.stock.layer
-    return bool(edges) and all(
-        e.site.part and not e.hops and e.label.kinds in (0, 1) and e.site.part.stock.layer == layer
-        for e in edges
-    )
-
-
 def _agreement(olds: Sequence[Edge], news: Sequence[Edge], token: Token) -> Level:
     sides = [(e.site.part or e.site.token, e) for e in olds], [(token(e.site), e) for e in news]
     worst = Level.EXACT
@@ -85,7 +76,7 @@ def fit(old: Site, new: Site, token: Token) -> Fit:
     levels: list[Level | None] = []
     for olds, news in ((old.before, new.before), (old.after, new.after)):
         level = _agreement(olds, news, token)
-        levels.append(None if level <= Level.KINDS and _inner(new, news) else level)
+        levels.append(None if level <= Level.KINDS and new.within_layer(news) else level)
     return Fit(*levels)
 
 
@@ -181,35 +172,63 @@ class Judge:
         gains += [
             self._goes_on_alike(p, moves[p]) - self._goes_on_alike(p, stays[p]) for p in staying
         ]
+        # A dilation or a pool's size tells branches apart better than their order does.
+        gains += [a <= Level.SCALARS and b == Level.KINDS for a, b in sides]
         leans = sum(gains) >= 0 and max(gains) > 0
         return "ask" if leans and _credible(moving) else "stay"
 
-    def _goes_on_alike(self, new: Part, old: Part | None) -> bool:
-        ours = self.pairing.old.of_part[old] if old else []
-        return bool(ours) and ours[0].sequels == self.pairing.new.of_part[new][0].sequels
+    def _goes_on_alike(self, new: Part, old: Part | None) -> int:
+        """How alike two parts are in their own settings, and in what comes straight after."""
+        if old is None:
+            return 0
+        ours, theirs = self.pairing.old.of_part[old][0], self.pairing.new.of_part[new][0]
+        return (ours.sequels == theirs.sequels) + (ours.colour.scalars == theirs.colour.scalars)
 
     def better_exchanged(self, links: Iterable[Link]) -> Iterator[list[Link]]:
         """Pairs of layers that kept their keys, and that would fit better in each other's place."""
-        layers: dict[str, list[Link]] = defaultdict(list)
+        layers: dict[Hashable, list[Link]] = defaultdict(list)
         for link in links:
             if link.sites and link.old in self.pairing.namesakes.get(link.new, ()):
-                layers[link.new.stock.layer].append(link)
+                layers[link.new.stock.layer, link.new.rows].append(link)
         alike: dict[Hashable, list[list[Link]]] = defaultdict(list)
         for layer in layers.values():
             # The tensors of a built-in layer move together; a script's own move one by one.
             distinct = len({link.sites[1].kind for link in layer if link.sites}) == len(layer)
             for unit in [layer] if distinct else [[link] for link in layer]:
-                if any(link.level > Level.KINDS for link in unit):
+                if any(link.level > Level.KINDS or _settings_differ(link) for link in unit):
                     unit.sort(key=lambda link: link.sites[1].kind if link.sites else 0)
                     alike[tuple(link.sites[1].kind for link in unit if link.sites)].append(unit)
         for units in alike.values():
             for start in range(0, len(units), MOST_EXCHANGES // 2):
                 for first, second in combinations(units[start : start + MOST_EXCHANGES], 2):
+                    both = first + second
+                    if all(x.level <= Level.KINDS for x in both) and not _traded(first, second):
+                        continue
                     pairs = zip(first + second, second + first, strict=True)
                     swapped = [Link(b.old, a.new, None, Level.NONE, "use") for a, b in pairs]
                     moves = {link.new: link.old for link in swapped}
                     if self.weigh(list(moves), moves) != "stay":
                         yield swapped
+
+
+def _settings(site: Site) -> tuple[int, int]:
+    """A use's own numbers, such as a dilation, and those of what comes just before it."""
+    return site.colour.scalars, site.outlooks[0][Level.SCALARS]
+
+
+def _settings_differ(link: Link) -> bool:
+    return link.sites is not None and _settings(link.sites[0]) != _settings(link.sites[1])
+
+
+def _traded(first: Sequence[Link], second: Sequence[Link]) -> bool:
+    """Whether one of two layers now has the settings that the other had."""
+    return any(
+        a.sites
+        and b.sites
+        and _settings_differ(a)
+        and _settings(a.sites[1]) == _settings(b.sites[0])
+        for a, b in zip([*first, *second], [*second, *first])
+    )
 
 
 def _credible(moving: Mapping[Part, Fit]) -> bool:

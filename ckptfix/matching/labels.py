@@ -29,6 +29,8 @@ class Label(NamedTuple):
     kinds: int = 0
     outline: int = 0
     place: int = 0  # In a stack or a concatenation. It only breaks ties.
+    picks: int = 0  # The slices and lookups alone.
+    steps: int = 0  # All the operators, whatever their arrangement.
     unknowns: int = 0  # Which unknown values take part. It means nothing in another model.
 
 
@@ -70,6 +72,10 @@ def _unknowns(node: Node, spelt: str, operands: Sequence[Label], unknown: bool =
     return sum(each.unknowns for each in operands)
 
 
+def _steps(spelt: str, operands: Sequence[Label]) -> int:
+    return (hash(spelt) + sum(each.steps for each in operands)) % 2**61
+
+
 def of_junction(node: Node, constants: Sequence[Label]) -> Label:
     spelt, kind = _spelt(node), hash(node.op)
     return Label(
@@ -91,7 +97,8 @@ def of_constant(node: Node, operands: Sequence[Label], unknown: bool) -> Label:
     spelt = _spelt(node)
     exact = _combined(node, spelt, operands, Level.EXACT)
     scalars = exact if node.op == "scalar" else 1
-    return Label(exact, scalars, 1, unknowns=_unknowns(node, spelt, operands, unknown))
+    steps, unknowns = _steps(spelt, operands), _unknowns(node, spelt, operands, unknown)
+    return Label(exact, scalars, 1, steps=steps, unknowns=unknowns)
 
 
 def of_step(node: Node, operands: Sequence[Label], live: Sequence[Label]) -> Label:
@@ -100,6 +107,8 @@ def of_step(node: Node, operands: Sequence[Label], live: Sequence[Label]) -> Lab
     scaling = len(live) == 1 and (op == "mul" or (op == "div" and operands[0] is first))
     unseen = scaling or (op in UNSEEN_IN_KINDS and all(x.kinds == first.kinds for x in live))
     outline, place = max(x.outline for x in live), max(x.place for x in live)
+    picks = hash(tuple(sorted({x.picks for x in live}))) if live[1:] else first.picks
+    picks *= any(x.picks for x in live)
     if not place and isinstance(node.detail, Cut) and len(node.detail.indices) == 1:
         place = node.detail.indices[0] + 1  # As an expert's mask is picked.
     return Label(
@@ -108,5 +117,7 @@ def of_step(node: Node, operands: Sequence[Label], live: Sequence[Label]) -> Lab
         first.kinds if unseen else _combined(node, op, operands, Level.KINDS),
         hash((op, outline)) if op == "softmax" else outline,
         place,
+        hash((spelt, picks)) if op in SELECTION or op == "gather" else picks,
+        _steps(spelt, operands),
         _unknowns(node, spelt, operands),
     )

@@ -58,6 +58,9 @@ _STAGES: list[Callable[[Edge], Hashable]] = [
     lambda edge: (edge.label.outline, edge.label.place, edge.site.kind),
     lambda edge: (edge.label.outline, edge.site.kind, edge.hops),
 ]
+Step = tuple[Callable[[Edge], Hashable], bool]
+# Downstream first: what a weight is fed says more than its place in a concatenation.
+_STEPS: list[Step] = [(key, downstream) for key in _STAGES for downstream in (True, False)]
 
 
 class Pairing:
@@ -68,7 +71,7 @@ class Pairing:
         self.certain: dict[Site, Level] = {}  # New sites that the whole graph vouches for.
         self.settled: dict[Part, set[Part]] = defaultdict(set)  # Parts that can pair no other way.
         self.namesakes = namesakes
-        self._queues: list[deque[tuple[Site, Site]]] = [deque() for _ in _STAGES]
+        self._queues: list[deque[tuple[Site, Site]]] = [deque() for _ in _STEPS]
         by_token = [[(each.token, each) for each in side.inputs] for side in (old, new)]
         self._ends = [(old.output, new.output)]
         self._ends += [(a, b) for x, a in by_token[0] for y, b in by_token[1] if x == y]
@@ -82,6 +85,13 @@ class Pairing:
         self.old_of[new], self.new_of[old] = old, new
         for queue in self._queues:
             queue.append((old, new))
+        # A layer's tensors stay together, whichever end the evidence came from.
+        for ours, theirs in ((old.before, new.before), (old.after, new.after)):
+            if old.within_layer(ours) and new.within_layer(theirs):
+                for pair in unique_pairs(
+                    *([(e.site.kind, e.site) for e in x] for x in (ours, theirs))
+                ):
+                    self._pair(*pair)
         return True
 
     def _free(self) -> tuple[list[Site], list[Site]]:
@@ -95,7 +105,7 @@ class Pairing:
     ) -> list[Site]:
         olds, news = self._free()
         found = unique_pairs(((old_key(x), x) for x in olds), ((new_key(x), x) for x in news))
-        return [new for old, new in found if self._pair(old, new)]
+        return [new for old, new in found if self._pair(old, new) or self.old_of.get(new) is old]
 
     def settle(self, old: Part, new: Part) -> None:
         """Pair two parts whatever the graph says: their uses, in order, where they are alike."""
@@ -150,13 +160,14 @@ class Pairing:
         return []
 
     def _neighbours(
-        self, old: Site, new: Site, key: Callable[[Edge], Hashable]
+        self, old: Site, new: Site, step: Step
     ) -> Iterator[tuple[list[Site], list[Site]]]:
-        for ours, theirs in ((old.before, new.before), (old.after, new.after)):
-            olds = [e for e in ours if e.site.part and e.site not in self.new_of]
-            news = [e for e in theirs if e.site.part and e.site not in self.old_of] if olds else []
-            if news:
-                yield from _groups(*([(key(e), e.site) for e in side] for side in (olds, news)))
+        key, downstream = step
+        ours, theirs = (old.after, new.after) if downstream else (old.before, new.before)
+        olds = [e for e in ours if e.site.part and e.site not in self.new_of]
+        news = [e for e in theirs if e.site.part and e.site not in self.old_of] if olds else []
+        if news:
+            yield from _groups(*([(key(e), e.site) for e in side] for side in (olds, news)))
 
     def grow(self) -> None:
         """Pair the neighbours of pairs, always on the strongest evidence that is left."""
@@ -166,11 +177,11 @@ class Pairing:
                 queue.clear()
                 queue.extend(pairs)
             while (stage := next((n for n, each in enumerate(self._queues) if each), -1)) >= 0:
-                for olds, news in self._neighbours(*self._queues[stage].popleft(), _STAGES[stage]):
+                for olds, news in self._neighbours(*self._queues[stage].popleft(), _STEPS[stage]):
                     if len(olds) == 1:
                         self._pair(olds[0], news[0])
             if count == len(self.old_of):
-                ties = (tie for key in _STAGES for x in pairs for tie in self._neighbours(*x, key))
+                ties = (tie for step in _STEPS for x in pairs for tie in self._neighbours(*x, step))
                 if not self._choose_among_twins(ties):
                     return
 

@@ -35,6 +35,7 @@ class Site:
     position: int = 0  # Among the operands.
     colour: Label = DIRECT  # What the use is like in itself.
     arithmetic: int = 0
+    path: Label = DIRECT  # From the weight to this use.
     token: Hashable = None
     before: list[Edge] = field(default_factory=list)
     after: list[Edge] = field(default_factory=list)
@@ -56,6 +57,13 @@ class Site:
         assert self.junction
         return self.junction.node
 
+    def within_layer(self, edges: list[Edge]) -> bool:
+        """Whether the edges only join the tensors of one layer, as a weight's does its bias."""
+        layer = self.weight.stock.layer
+        direct = all(not each.hops and each.label.kinds in (0, BESIDE.kinds) for each in edges)
+        parts = [each.site.part for each in edges]
+        return bool(edges) and direct and all(x and x.stock.layer == layer for x in parts)
+
     @cached_property
     def outlooks(self) -> list[list[int]]:
         """Upstream and downstream, at each level: its near neighbours' kinds, and the paths."""
@@ -75,6 +83,8 @@ def _extent(part: Part, node: Node, position: int) -> Hashable:
     if part.stock.block:
         return part.stock.block.call
     sizes = [size for size in part.shape if size != 1]
+    if node.op.startswith("conv"):  # A kernel's width is not a channel, even if it is as long.
+        return tuple(sizes), bool(node.inputs[position].axes[1].digits)
     if node.op != "product" or None in sizes:
         return tuple(sizes)
     axes = node.inputs[position].axes
@@ -99,7 +109,7 @@ def _site(junction: Junction, position: int, slot: Label, flow: Flow) -> Site:
     # What is added to a term of a sum could as well be added to the sum.
     arithmetic = flow.arithmetic + (flow.offset and node.op != "add")
     colour = Label(exact, scalars, kind, kind, unknowns=flow.label.unknowns)
-    return Site(flow.anchor, junction, position, colour, arithmetic)
+    return Site(flow.anchor, junction, position, colour, arithmetic, flow.label)
 
 
 class Sites:

@@ -69,19 +69,20 @@ class View:
     def is_cut(self, stock: Stock) -> bool:
         return bool(self.parts[stock][0].selection)
 
-    def origins(self, token: Token) -> Origins:
-        """Tell the operands of concatenations by the weights that they come from."""
+    def origins(self, use: Token, token: Token) -> Origins:
+        """Tell the operands of concatenations by the uses, or else the weights, behind them."""
 
         def describe(node: Node | None) -> Sequence[Hashable]:
             flow = self.sites.skeleton.flows.get(self.graph.current(node)) if node else None
             if flow is None:
-                return [None] * (len(LEVELS) + 1)
+                return [None] * (2 * len(LEVELS) + 1)
             if isinstance(flow.anchor, Part):
-                return [token(self.sites.of_part[flow.anchor][0])] * (len(LEVELS) + 1)
+                return [token(self.sites.of_part[flow.anchor][0])] * (2 * len(LEVELS) + 1)
             edges = [edge for edge in self.sites.upstream(flow) if edge.hops <= NEAR]
             nearest = min((edge.hops for edge in edges), default=0)
             keys: list[Hashable] = [
-                (flow.label[n], frozenset((token(e.site), e.label[n]) for e in edges))
+                (flow.label[n], frozenset((name(e.site), e.label[n]) for e in edges))
+                for name in (use, token)
                 for n in LEVELS
             ]
             return [*keys, frozenset(token(e.site) for e in edges if e.hops == nearest)]

@@ -198,6 +198,14 @@ PAIRS = {
         model("f=L(16, 2)", "s.f(F.pixel_unshuffle(x, 2).permute(0, 2, 3, 1))"),
         IMAGE,
     ),
+    "depth to space in another order, at the output": (
+        model("c=nn.Conv2d(4, 8, 1)", "F.pixel_shuffle(s.c(x), 2)"),
+        model(
+            "c=nn.Conv2d(4, 8, 1)",
+            "rearrange(s.c(x), 'b (p q c) h w -> b c (h p) (w q)', p=2, q=2)",
+        ),
+        IMAGE,
+    ),
     "a shuffle of channels": (
         model("a=L(4, 6), f=L(6, 2)", "s.f(s.a(x).relu())"),
         model(
@@ -336,6 +344,77 @@ def test_an_answer_takes_a_tensor_whole_however_it_is_sliced(edit):
 )
 def test_layers_stored_each_its_own_way_are_not_joined_as_they_lie(edit, apart, whole):
     edit.asks(model("a=P(4, 4), b=P(4, 4)", apart), model("w=P(8, 4)", whole))
+
+
+def test_one_layers_two_results_trade_places_in_a_concatenation(edit):
+    old, new = (
+        model("e=L(), o=L(12, 2)", f"u, v = s.e(x), s.e(y); s.o(torch.cat([{each}], 1))", "x, y")
+        for each in ("u, v, u * v", "v, u, v * u")
+    )
+    edit.carry(old, new, ROWS, ROWS)
+
+
+def test_a_condition_keeps_its_own_rank_beside_tokens(edit):
+    embed = "c = t[:, None] * torch.arange(x.shape[-1]); {} = s.a(c).chunk(2, dim=1)"
+    forward = f"{embed}; s.f(x * (1 + scale.unsqueeze(1)) + shift.unsqueeze(1))"
+    old, new = (
+        model("a=L(8, 16), f=L(8, 8)", forward.format(each), "x, t")
+        for each in ("shift, scale", "scale, shift")
+    )
+    edit.carry(old, new, TOKENS, (2,))
+
+
+def test_an_arm_for_another_rank_does_not_hide_the_channels(edit):
+    start = "t = t[None] if t.dim() == 0 else t; a = t[:, None] * torch.arange(2)"
+    flipped = "e = torch.cat([a.sin(), a.cos()], -1); s.f(torch.cat([e[:, 2:], e[:, :2]], -1))"
+    old = model("f=L()", f"{start}; s.f(torch.cat([a.cos(), a.sin()], -1))", "t")
+
+    assert not edit.carry(old, model("f=L()", f"{start}; {flipped}", "t"), (3,)).changed
+
+
+DILATED = "b=nn.ModuleList(nn.Conv2d(4, 4, 3, padding=r, dilation=r) for r in {})"
+DISTANCES = "n = torch.arange(4); x + s.t({} + 3)[..., 0]"
+MIXED = "a=L(), p=P(2)", "w = s.p.softmax(0); w[{}] * s.a(x) + w[{}] * x"
+WAVES = "f(x * k) for k in (1, 2) for f in (torch.sin, torch.cos)"
+SUSPECT = {
+    "branches whose dilations are reversed": [
+        model(DILATED.format(rates), "sum(b(x) for b in s.b)") for rates in ((1, 2, 3), (3, 2, 1))
+    ],
+    "distances counted the other way": [
+        model("t=nn.Embedding(7, 1)", DISTANCES.format(each))
+        for each in ("n[:, None] - n[None]", "n[None] - n[:, None]")
+    ],
+    "mixing weights taken in another order": [
+        model(MIXED[0], MIXED[1].format(*order)) for order in ((0, 1), (1, 0))
+    ],
+    "transitions read the other way": [
+        model("t=P(4, 4), a=L()", f"(s.a(x).unsqueeze({n}) + s.t).logsumexp({3 - n})")
+        for n in (1, 2)
+    ],
+    "height and width exchanged": [
+        model(CONV, f"s.c(x{each})") for each in ("", ".transpose(2, 3)")
+    ],
+    "an input flipped": [model(CONV, f"s.c(x{each})") for each in ("", ".flip(3)")],
+    "a kernel's width that becomes its channels": [
+        model("c=nn.Conv2d(1, 3, (4, 4))", "s.c(x[:, None])[..., 0]"),
+        model("c=nn.Conv1d(4, 3, 4)", "s.c(x.transpose(1, 2))"),
+    ],
+    "features concatenated from other pieces": [
+        model("f=L(8, 2)", f"s.f(torch.cat([{WAVES}], -1))"),
+        model("f=L(8, 2)", "h = torch.cat([x, 2 * x], -1); s.f(torch.cat([h.sin(), h.cos()], -1))"),
+    ],
+    "a transposed matrix of unknown size": [
+        model("w=P(lost.n, 4)", "x @ s.w.T"),
+        model("w=P(4, lost.n)", "x @ s.w"),
+    ],
+}
+
+
+@pytest.mark.parametrize("name", SUSPECT)
+def test_equal_keys_that_are_read_differently_never_pass_as_they_are(edit, name):
+    plan = edit.plan(*SUSPECT[name])
+
+    assert plan.questions or plan.changed
 
 
 def test_reading_the_other_half_is_asked(edit):

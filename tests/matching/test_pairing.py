@@ -1,9 +1,12 @@
+import textwrap
+
 import pytest
 import torch
 
-from ckptfix.errors import BadInput
+import ckptfix
+from ckptfix.errors import BadInput, Refusal
 from ckptfix.recipes import Take
-from tests.matching.edits import model
+from tests.matching.edits import build, model
 
 X = (2, 4)
 THREE = "a=L(), b=L(), c=L()"
@@ -311,3 +314,21 @@ def test_a_new_call_that_is_handed_the_model_can_be_vouched_for(edit):
 def test_a_new_call_that_may_add_layers_is_never_passed_over(edit):
     new = model("a=add_adapters(L())", "s.a(x)", above="from elsewhere import add_adapters")
     edit.asks(model("a=L()", "s.a(x)"), new)
+
+
+def test_a_second_model_in_the_checkpoint_is_not_passed_over(edit, tmp_path):
+    other = """
+    class Critic(nn.Module):
+        def __init__(s):
+            super().__init__()
+            s.{0} = L(4, 1)
+        def forward(s, x):
+            return s.{0}(x)
+    """
+    for name, layer in (("old.py", "score"), ("new.py", "value")):
+        (tmp_path / name).write_text(CHAIN + textwrap.dedent(other).format(layer))
+    critic = {"score.weight": torch.ones(1, 4), "score.bias": torch.ones(1)}
+    torch.save({"G": build(CHAIN).state_dict(), "D": critic}, tmp_path / "a.pt")
+
+    with pytest.raises(Refusal, match="Critic changed"):
+        ckptfix.diff(tmp_path / "old.py", tmp_path / "new.py", tmp_path / "a.pt")

@@ -66,7 +66,7 @@ def buffer(*shape: Any) -> Stored:
 
 def model_input(name: str, position: int, rank: int, entry: str = "forward") -> Tensor:
     """An argument of `forward`, of which nothing is known but a guess at its rank."""
-    axes = [new_axis(sizes.fresh(batch=True), tag=BATCH)]
+    axes = [new_axis(sizes.fresh(batch=name), tag=BATCH)]
     axes += [new_axis(fixed=True) for _ in range(rank - 1)]
     guessed = frozenset({name})
     return Tensor(Node("input", (), (entry, name, position), tuple(axes), Depends.INPUTS, guessed))

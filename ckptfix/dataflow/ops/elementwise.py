@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ckptfix.dataflow import sizes
-from ckptfix.dataflow.axes import UNIT, Axis, Join, join, new_axis
+from ckptfix.dataflow.axes import BATCH, UNIT, Axis, Join, join, new_axis
 from ckptfix.dataflow.graph import FIRM, LAYOUT, OPAQUE, Depends, Node, recording
 from ckptfix.dataflow.ops.layout import reshape
 from ckptfix.dataflow.tensor import Tensor, as_tensor, make, static
@@ -21,8 +21,12 @@ def meet(a: Axis, b: Axis, joins: list[Join], *blamed: Node) -> Axis:
         return a if a.digits else b
     if sizes.agree(a.size, b.size):
         return join(a, b, joins)
-    recording.misfit(*blamed)
+    recording.misfit(*blamed, first=sizes.batches_in(a.size, b.size))
     return a if isinstance(a.size, int) else b
+
+
+def _is_batched(axes: Sequence[Axis]) -> bool:
+    return bool(axes) and axes[0].tag == BATCH
 
 
 def broadcast(nodes: Sequence[Node], joins: list[Join]) -> tuple[Axis, ...]:
@@ -34,6 +38,9 @@ def broadcast(nodes: Sequence[Node], joins: list[Join]) -> tuple[Axis, ...]:
             continue
         if len(other.axes) > len(axes) > 0 and not other.guessed & recording.open_ranks:
             recording.misfit(first, by=len(other.axes) - len(axes))
+        if len(other.axes) != len(axes) and _is_batched(axes) and _is_batched(other.axes):
+            shorter = other if len(other.axes) < len(axes) else first
+            recording.misfit(shorter, by=abs(len(other.axes) - len(axes)))
         rank = max(len(axes), len(other.axes))
         ours, theirs = ((UNIT,) * (rank - len(each)) + each for each in (axes, other.axes))
         lower = (other,) if 0 < len(other.axes) < len(axes) and other.guessed else (first, other)
@@ -62,6 +69,8 @@ def pointwise(name: str, /, *operands: Any, **settings: Any) -> Tensor:
     ):
         if (simpler := _respelt(name, *operands)) is not None:
             return simpler
+    if name in ("add", "mul") and isinstance(operands[0], int | float):
+        operands = operands[::-1]
     if name in _NEUTRAL and isinstance(operands[0], Tensor):
         if isinstance(operands[1], int | float) and operands[1] == _NEUTRAL[name]:
             return Tensor(operands[0].node)
@@ -80,11 +89,19 @@ def identity(x: Any) -> Any:
     return Tensor(x.node) if isinstance(x, Tensor) else x
 
 
+def _is_reshaped(node: Node, original: Node) -> bool:
+    while node is not original and node.op in LAYOUT:
+        node = node.inputs[0]
+    return node is original
+
+
 def either(a: Tensor, b: Tensor) -> Tensor:
     """The value after a branch whose condition is unknown."""
     if a.node is b.node:
         return a
-    lead = min(a.node, b.node, key=lambda node: (node.guessed >= OPAQUE, -node.depends))
+    # An arm that only adapts another rank, as `if x.dim() == 0: x = x[None]` does, must not lead.
+    arms = (b.node, a.node) if _is_reshaped(a.node, b.node) else (a.node, b.node)
+    lead = min(arms, key=lambda node: (node.guessed >= OPAQUE, -node.depends))
     axes, joins = lead.axes, list[Join]()
     if len(a.node.axes) == len(b.node.axes) and (a.node.guessed >= OPAQUE) == (
         b.node.guessed >= OPAQUE

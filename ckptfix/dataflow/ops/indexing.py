@@ -61,7 +61,10 @@ def pick(x: Any, axis: int, indices: Sequence[int]) -> Tensor:
     """Known elements of one axis, in the order given."""
     x = as_tensor(x)
     at = x.position(axis)
-    old, size = x.node.axes[at], x.node.axes[at].size
+    old = x.node.axes[at]
+    if old.has_channels and sorted(indices) == list(range(len(indices))) != list(indices):
+        sizes.agree(old.size, len(indices))  # A reordering, such as of colours, names them all.
+    size = old.size
     if isinstance(size, int):
         indices = tuple(index % size for index in indices)
     new = algebra.pick(old, indices) if isinstance(size, int) else new_axis(len(indices))

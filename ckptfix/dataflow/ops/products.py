@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ckptfix.dataflow import sizes
-from ckptfix.dataflow.axes import UNIT, Axis, Join, Mark, join, new_axis
+from ckptfix.dataflow.axes import PLACED, UNIT, Axis, Join, join, new_axis, parts_of_channels
 from ckptfix.dataflow.graph import FIRM, OPAQUE, Depends, Node, recording
 from ckptfix.dataflow.ops.elementwise import affine, meet, pointwise, reduce, softmax
 from ckptfix.dataflow.ops.layout import permute, repeat_each, reshape, transpose
@@ -31,7 +31,7 @@ def _summed_together(a: Axis, b: Axis, joins: list[Join], *blamed: Node) -> None
     if sizes.agree(a.size, b.size):
         join(a, b, joins)
     else:
-        recording.misfit(*blamed)
+        recording.misfit(*blamed, first=sizes.batches_in(a.size, b.size))
 
 
 def product(a: Tensor, b: Tensor, first: Labels, second: Labels, result: Labels) -> Tensor:
@@ -53,7 +53,7 @@ def product(a: Tensor, b: Tensor, first: Labels, second: Labels, result: Labels)
             x, y = y, x
         axes.append(meet(x, y, joins, a.node, b.node))
         if x.digits and y.digits:
-            marks += _heads(x) + _heads(y)
+            marks += parts_of_channels(x, "heads") + parts_of_channels(y, "heads")
     roles = Roles(
         tuple(tuple(own.index(n) for n in result if n in own) for own in (first, second)),
         tuple(tuple(own.index(n) for n in shared) for own in (first, second)),
@@ -63,17 +63,6 @@ def product(a: Tensor, b: Tensor, first: Labels, second: Labels, result: Labels)
     data = ((x, own) for x, own in zip((a, b), roles.summed) if x.node.depends != Depends.WEIGHTS)
     summed = [tuple(at - x.rank for at in own) for x, own in data]
     return make("product", (a.node, b.node), axes, *summed, joins=joins, marks=marks, detail=roles)
-
-
-def _heads(axis: Axis) -> list[Mark]:
-    return [
-        Mark(digit.source, "heads", size, stride)
-        for digit in axis.digits
-        if digit.source.learned
-        and isinstance(size := resolve(digit.size), int)
-        and isinstance(stride := resolve(digit.stride), int)
-        and not same(size, digit.source.size)
-    ]
 
 
 def _spread(x: Tensor, labels: Labels, result: Labels) -> Tensor:
@@ -181,6 +170,7 @@ def conv(
         _paddings(padding, count),
         _each(dilation, count),
     )
+    marks = [m for n, axis in enumerate(space) for m in parts_of_channels(axis, f"{PLACED} {n}")]
     kernels, groups = weight.shape[2:], resolve(groups)
     if static(strides) == (1,) * count and static(paddings) == ("same",) * count:
         paddings = [spacing * (size - 1) for size, spacing in zip(kernels, dilations, strict=True)]
@@ -192,6 +182,7 @@ def conv(
             x = product(x, weight, ["n", "in", *rest], ["out", "in", *units], ["n", "out", *rest])
             tagged = [_slid(axis, n, 1, 1, 0, 1) for n, axis in enumerate(space)]
             x.node.axes, x.node.guessed = (*x.node.axes[:2], *tagged), FIRM
+            x.node.marks = marks
             return affine(x, shift=bias, axis=1)
     outputs, inputs = weight.node.axes[:2][::-1] if transposed else weight.node.axes[:2]
     joins: list[Join] = []
@@ -212,6 +203,7 @@ def conv(
     settings = static((strides, paddings, dilations, groups))
     op, axes = "conv_transpose" if transposed else "conv", (batch, outputs, *space)
     result = make(op, (x.node, weight.node), axes, *settings, joins=joins, guessed=FIRM)
+    result.node.marks = marks
     return affine(result, shift=bias, axis=1)
 
 

@@ -1,0 +1,92 @@
+"""Signs that a weight is not read as it was, where no recipe could be worked out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ckptfix.dataflow.graph import LAYOUT, Depends
+from ckptfix.matching.channels import Unclear, significance
+from ckptfix.matching.judging import Link
+from ckptfix.matching.sites import NEAR, Site
+from ckptfix.matching.skeleton import LAYER_OPS
+
+_ARITHMETIC = LAYER_OPS | {"add", "mul", "div", "pow", "gather"}
+
+
+def _arithmetic(sites: Sequence[Site]) -> set[tuple[str, int, int]]:
+    """What is done to a weight's values, at the uses where that is known."""
+    return {
+        (each.node.op, each.position * (each.node.op in ("div", "pow")), each.arithmetic)
+        for each in sites
+        if each.node.op in _ARITHMETIC
+    }
+
+
+def _arithmetic_changed(link: Link, olds: Sequence[Site], news: Sequence[Site]) -> bool:
+    before, after = _arithmetic(olds), _arithmetic(news)
+    if before and after and before.isdisjoint(after):
+        return True
+    return before != after and any(_arithmetic([a]) != _arithmetic([b]) for a, b in link.uses)
+
+
+def _indexed_differently(link: Link) -> bool:
+    """The same steps lead to its uses, in another arrangement: `i - j` for `j - i`, say."""
+    before, after = ([site.path for site in side] for side in zip(*link.uses))
+    if sorted(each.steps for each in before) != sorted(each.steps for each in after):
+        return False
+    return any(a.picks and (a.picks, a.exact) != (b.picks, b.exact) for a, b in zip(before, after))
+
+
+def _slices_exchanged(old: Site, new: Site) -> bool:
+    """The same slices of its result are taken, and go to other places."""
+    before, after = (
+        sorted((e.label.kinds, e.site.kind, e.label.picks) for e in x.after if e.hops <= NEAR)
+        for x in (old, new)
+    )
+    same_slices = {each[2] for each in before} == {each[2] for each in after}
+    return same_slices and before != after and [x[:2] for x in before] == [x[:2] for x in after]
+
+
+def _spatial_order(site: Site) -> list[int]:
+    """The order in which a convolution gets the spatial axes of an input or a feature map."""
+    axes = site.node.inputs[0].axes[2:] if site.node.op.startswith("conv") else ()
+    sources = [axis.whole for axis in axes]
+    from_input = all(each and each.fixed for each in sources)
+    if not (from_input or all(each and each.tag.startswith("space") for each in sources)):
+        return []
+    return sorted(range(len(axes)), key=lambda at: significance(axes[at].digits[0]))
+
+
+def _reads_backwards(site: Site) -> bool:
+    """Whether a convolution's input was flipped just before."""
+    node = site.node.inputs[0]
+    while node.op in LAYOUT or node.op == "pad":
+        node = node.inputs[0]
+    return site.node.op.startswith("conv") and node.op == "flip"
+
+
+def _broadcast(site: Site) -> list[bool]:
+    """Along which of a square weight's two axes the data that it meets varies."""
+    node, sizes = site.node, [size for size in site.weight.shape if size != 1]
+    data = [each for each in node.inputs if each.depends is Depends.INPUTS]
+    if not (node.pointwise and data and len(sizes) == 2 and sizes[0] == sizes[1]):
+        return []
+    return [bool(axis.digits) for axis in data[0].axes[-2:]]
+
+
+def check(link: Link, olds: Sequence[Site], news: Sequence[Site]) -> None:
+    """Raise `Unclear` if taking the old values would change the weight's job."""
+    if _arithmetic_changed(link, olds, news):
+        raise Unclear("the arithmetic on the weight itself changed")
+    if link.uses and _indexed_differently(link):
+        raise Unclear("it is indexed in another order")
+    for old, new in link.uses:
+        if _slices_exchanged(old, new):
+            raise Unclear("slices of its result have traded places")
+        before, after = _spatial_order(old), _spatial_order(new)
+        if len(before) == len(after) and before != after:
+            raise Unclear("the spatial axes of its input have traded places")
+        if _reads_backwards(old) != _reads_backwards(new):
+            raise Unclear("its input is flipped in only one of the models")
+        if _broadcast(new) != _broadcast(old) == _broadcast(new)[::-1]:
+            raise Unclear("its rows and columns have traded roles")
