@@ -184,8 +184,7 @@ def _placed(output: Node) -> Iterator[Mark]:
 
 
 def _count_operands(axis: Axis) -> int:
-    members = axis.whole.members if axis.whole else ()
-    return sum(_count_operands(each) for _, each in members) or 1
+    return len(axis.whole.members) if axis.whole else 0
 
 
 def _is_learned(axis: Axis) -> bool:

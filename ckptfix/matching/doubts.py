@@ -180,7 +180,9 @@ def _concatenations(
     """Concatenations of channels, each with what tells its operands apart."""
     for node in view.graph.recorded:
         source = node.axes[node.arguments[0]].whole if node.op == "cat" else None
-        if source and source.members and node.depends is Depends.INPUTS:
+        users = view.graph.consumers[node] if source else ()
+        taken_apart = all(x and x.op == "slice" and x in view.graph.replaced for x in users)
+        if source and source.members and node.depends is Depends.INPUTS and not taken_apart:
             if not any(a.tag or each.depends is Depends.WEIGHTS for each, a in source.members):
                 keys = tuple(origins(each)[Level.KINDS] for each in node.inputs)
                 if len(set(keys)) == len(keys):
