@@ -44,8 +44,8 @@ def always(value: Any) -> Any:
     return lambda *args, **kwargs: value
 
 
-def _not_in_the_source(cls: type, *args: Any, **kwargs: Any) -> NoReturn:
+def from_pretrained(cls: type, *args: Any, **kwargs: Any) -> NoReturn:
     raise NotFollowed(f"what {cls.__name__}.from_pretrained() builds is not in the source")
 
 
-from_elsewhere: Any = classmethod(_not_in_the_source)
+from_elsewhere: Any = classmethod(from_pretrained)
