@@ -106,6 +106,13 @@ def test_endless_work_is_refused_within_a_gibibyte(project):
     assert [line.split()[0] for line in said] == ["refused"] * len(ENDLESS), said
 
 
+def test_unknown_values_that_feed_each_other_stay_small(project):
+    lines = "x = lost.first()", "for i in range(99): x = lost.both(x, x)", "self.a = x"
+    (gap,) = project.model(constructor(*lines, above="import lost")).gaps
+
+    assert len(gap.call) <= 400
+
+
 def test_a_constructors_check_on_numbers_is_made(project):
     with pytest.raises(CkptfixError, match="20 % 12 == 0"):
         project.model(constructor("assert 20 % 12 == 0"))

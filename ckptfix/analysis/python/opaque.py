@@ -15,6 +15,7 @@ from ckptfix.dataflow.unknown import NotFollowed, Undecided, Unknown
 from ckptfix.errors import BadInput, Locator
 from ckptfix.frameworks.base import Component
 
+LONGEST_TEXT = 400
 EDITS = "edits"
 RAISED_AT = "__raised_at__"  # Set on an exception that a script's own `raise` threw.
 
@@ -31,13 +32,15 @@ class Opaque(Unknown, Internal):
         self, text: str, reason: str, harmless: bool = False, where: Locator | None = None
     ) -> None:
         super().__init__(reason, where or run.here())
+        if len(text) > LONGEST_TEXT:  # `x = f(x, x)` in a loop would double it each time.
+            text = f"{text[: LONGEST_TEXT // 2]}...{crc32(ascii(text).encode()):08x}{text[-1]}"
         self.text = text
         self.harmless = harmless  # It cannot be a module, nor add one: `logging`, say.
         # These stand for the weights that the result of a call may hold, and each part of it.
         self.blocks: tuple[Stored, ...] = ()
 
     def _holding(self, outer: tuple[Stored, ...]) -> Opaque:
-        self.blocks = () if self.harmless else (*outer, Stored(as_tensor(self)))
+        self.blocks = () if self.harmless else (*outer[:8], Stored(as_tensor(self)))
         return self
 
     def attribute(self, name: str) -> Opaque:
