@@ -26,7 +26,6 @@ def arguments():
     add = parser.add_argument
     add("parts", nargs="*", metavar="PART", help="all of them, if none is named")
     add("--runs", type=int, default=7, help="of each way")
-    add("--patience", type=float, default=8, help="seconds after which a way is not run again")
     add("--scale", type=float, default=1, help="a factor for every size; the targets are for 1")
     add("--folder", help="where the files are made; they take up to 21 GiB")
     add("--xfs", metavar="FOLDER", help="a folder on XFS or Btrfs, with 5 GiB free")
@@ -42,7 +41,7 @@ def main():
     # An installed package has its bytecode, and so must everything that is timed here.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     compileall.compile_dir(ROOT / "ckptfix", quiet=1)
-    race, charted, failed = Race(options.runs, options.patience), [], False
+    race, charted, failed = Race(options.runs), [], False
     print(report.HEADING, flush=True)
     for name in options.parts or PARTS:
         start = time.perf_counter()

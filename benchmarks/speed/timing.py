@@ -77,14 +77,13 @@ def remove(path):
 @dataclass
 class Race:
     runs: int
-    patience: float  # A way that has had this many seconds runs no more.
 
     def __call__(self, *ways: Way, output: Path | None = None):
         """Run the ways in turns, each of which starts with the next of them."""
         for turn in range(self.runs):
             first = turn % len(ways)
             for way in ways[first:] + ways[:first]:
-                if sum(way.seconds) < self.patience:
+                if not way.was_stopped:
                     os.sync()
                     way.run()
                     if way.check and turn == 0 and not way.was_stopped:

@@ -1,4 +1,4 @@
-"""Writing pieces to files. Ranges of a source are copied by the kernel, or shared if it can."""
+"""Writing pieces to files. Ranges of a source go to the kernel where it may share their blocks."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import BinaryIO
 
 from ckptfix.formats.checkpoint import Checkpoint, Member
 from ckptfix.formats.detection import Sources
-from ckptfix.formats.pieces import PAGE, Piece, Span, buffers
+from ckptfix.formats.pieces import PAGE, Piece, Span
 from ckptfix.rewriting.options import Options
 from ckptfix.rewriting.output import check_room, staged, take_permissions
 from ckptfix.rewriting.tree import all_tensors
@@ -21,6 +22,7 @@ Progress = Callable[[int, int], None]
 
 _WORTH_A_CALL = 32 << 10  # Shorter ranges go through the write buffer.
 _WORTH_RESERVING = 1 << 20
+_BLOCK = 256 << 10  # It stays in the processor's cache between the read and the write.
 _STEP = 64 << 20  # Between two reports of progress.
 _NO_KERNEL_COPY = (errno.EXDEV, errno.ENOSYS, errno.EINVAL, errno.EOPNOTSUPP, errno.EPERM)
 
@@ -102,24 +104,38 @@ def _side_by_side(files: Mapping[Path, Member], meter: Meter, jobs: int) -> None
 
 
 def _write_file(path: Path, member: Member, meter: Meter) -> None:
-    with path.open("xb", buffering=1 << 18) as output:
-        in_kernel, unreported = hasattr(os, "copy_file_range"), 0
+    with path.open("xb", buffering=_WORTH_A_CALL) as output:
+        on_ext4, unreported = _is_ext4(os.fstat(output.fileno()).st_dev), 0
+        in_kernel = hasattr(os, "copy_file_range") and not on_ext4
+        block = memoryview(bytearray(_BLOCK))
         for piece in _merged(member.pieces or ()):
-            if not isinstance(piece, Span):
-                unreported += output.write(piece)
-            elif piece.size < _WORTH_A_CALL:
-                unreported += output.write(piece.load())
+            if len(piece) < _WORTH_A_CALL:
+                unreported += output.write(piece.load() if isinstance(piece, Span) else piece)
             else:
-                if in_kernel:
+                if on_ext4 and len(piece) >= _WORTH_RESERVING:
+                    os.posix_fallocate(output.fileno(), output.tell(), len(piece))
+                if in_kernel and isinstance(piece, Span):
                     piece = _copy_in_kernel(piece, output, meter)
                     in_kernel = not piece.size
-                for buffer in buffers([piece]):
+                for buffer in _in_blocks(piece, output.tell(), block):
                     meter.add(output.write(buffer))
             if unreported >= _WORTH_A_CALL:
                 meter.add(unreported)
                 unreported = 0
         meter.add(unreported)
     take_permissions(path, member.like)
+
+
+def _in_blocks(piece: Piece, position: int, block: memoryview) -> Iterator[memoryview]:
+    """Cut a piece at the output's multiples of a block. The page cache takes those fastest."""
+    source = piece if isinstance(piece, Span) else memoryview(piece).cast("B")
+    edges = range(-position % _BLOCK or _BLOCK, len(source), _BLOCK)
+    for start, stop in pairwise((0, *edges, len(source))):
+        if isinstance(source, Span):
+            source.file.read_into(source.offset + start, block[: stop - start])
+            yield block[: stop - start]
+        else:
+            yield source[start:stop]
 
 
 def _merged(pieces: Iterable[Piece]) -> Iterator[Piece]:
@@ -144,7 +160,7 @@ def _merged(pieces: Iterable[Piece]) -> Iterator[Piece]:
 
 @cache
 def _is_ext4(device: int) -> bool:
-    """It fills reserved blocks a fifth faster. Others would reserve blocks that they can share."""
+    """It cannot share blocks, and fills reserved ones from memory faster than it copies a file."""
     try:
         mounts = Path("/proc/self/mountinfo").read_bytes().splitlines()
     except OSError:
@@ -156,8 +172,6 @@ def _is_ext4(device: int) -> bool:
 def _copy_in_kernel(span: Span, output: BinaryIO, meter: Meter) -> Span:
     """Return what is left, which is nothing unless the kernel cannot copy between these files."""
     output.flush()
-    if span.size >= _WORTH_RESERVING and _is_ext4(os.fstat(output.fileno()).st_dev):
-        os.posix_fallocate(output.fileno(), output.tell(), span.size)
     while span.size:
         # Blocks are shared only by a call that starts on the edge of one.
         count = min(span.size, -span.offset % PAGE or _STEP)

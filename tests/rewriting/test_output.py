@@ -14,6 +14,7 @@ from safetensors.torch import load_file, save_file
 
 from ckptfix import fix
 from ckptfix.errors import BadInput
+from ckptfix.rewriting import copying
 from tests.rewriting.plans import bits, noise, prefixed, renaming
 
 STATE = {"a": noise(1 << 19), "b": noise(1 << 19)}
@@ -169,11 +170,15 @@ def test_links_are_read_through_and_their_targets_never_change():
     assert bits(load_file(SRC)) == bits(STATE)
 
 
-def test_bytes_are_copied_by_hand_where_the_kernel_will_not(monkeypatch):
+@pytest.mark.parametrize("way", ["ext4", "in the kernel", "across file systems"])
+def test_each_way_of_copying_gives_the_same_bytes(way, monkeypatch):
     def across_file_systems(*_):
         raise OSError(errno.EXDEV, "Invalid cross-device link")
 
-    monkeypatch.setattr(os, "copy_file_range", across_file_systems, raising=False)
+    monkeypatch.setattr(copying, "_is_ext4", lambda _: way == "ext4")
+    monkeypatch.setattr(copying, "_BLOCK", 10_000)
+    if way == "across file systems":
+        monkeypatch.setattr(os, "copy_file_range", across_file_systems, raising=False)
     PLAN.apply(SRC, DST)
 
     assert bits(load_file(DST)) == EXPECTED
