@@ -132,6 +132,22 @@ def test_a_change_is_followed_through_imports_to_the_whole_model(package):
     assert broken(package, "nets/tower.py") == []
 
 
+@pytest.mark.parametrize("on_disk", ["the same", "emptied", "left out of a sparse checkout"])
+def test_importers_count_as_they_are_staged(package, on_disk):
+    package.edit("self.fc", "self.up", name="nets/parts/layers.py")
+    package.git("add", "-A")
+    if on_disk == "emptied":
+        package.write("nets/tower.py", "")
+    elif on_disk != "the same":
+        package.git("update-index", "--skip-worktree", "nets/tower.py")
+        Path("nets/tower.py").unlink()
+
+    done = package.run("check", "--staged")
+
+    assert done.code == 1
+    assert "checkpoints of Tower" in done.out
+
+
 def test_a_break_behind_a_flag_is_found(package):
     package.edit(
         "self.gate ", "self.valve ", "self.gate(", "self.valve(", name="nets/parts/layers.py"

@@ -107,9 +107,18 @@ class Tree(NamedTuple):
         diff = "diff", "--name-only", "-z", "--no-renames", *filter(None, [self.revision])
         return set(_names(git(self.top, *diff, "--", _PYTHON)))
 
+    def _is_checked_out(self) -> bool:
+        """Whether this is the index, and every script in it is on disk as it is there."""
+        if self.revision != INDEX:
+            return False
+        listed = git(self.top, "ls-files", "-z", "-v", "--cached", "--modified", "--", _PYTHON)
+        return all(each.startswith("H ") for each in _names(listed))
+
     def lines_with(self, words: Sequence[str], paths: Sequence[str] = ()) -> list[tuple[str, str]]:
         """The path and text of each line of a script that has one of these whole words."""
         where = {None: "--untracked", INDEX: "--cached"}.get(self.revision, str(self.revision))
+        if not paths and self._is_checked_out():
+            where = "--no-cached"  # Files are searched five times as fast as compressed blobs.
         plain = "--no-color", "--no-line-number", "--no-column", "--no-recurse-submodules"
         wanted = [part for word in words for part in ("-e", word)]
         among = [f":(literal){path}" for path in paths] or [_PYTHON]
