@@ -128,6 +128,10 @@ class Alignment:
             if self.old.indexes_a_stack or self.new.indexes_a_stack:
                 yield replace(now, unrolled=True)
             yield replace(now, unstacked=now.unstacked | stacks)
+        uses = (site for view in (self.old, self.new) for site in view.sites.uses)
+        if sliced := {x.weight.stock for x in uses if x.node.inputs[0].op == "slice"}:
+            if sliced & left:
+                yield replace(now, rejoined=now.rejoined | {each.key for each in sliced})
         if olds and news:
             yield replace(now, merged=now.merged | {each.key for each in left})
         uncut = _cut_alone(self.old, olds, self.new, news) | _cut_alone(

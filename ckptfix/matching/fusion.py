@@ -129,7 +129,8 @@ class Splitter:
         cuts: dict[Source, list[Node]] = defaultdict(list)
         for node in self.graph.recorded:
             if node.op == "slice" and isinstance(node.detail, Cut) and node.depends:
-                cuts[node.detail.parent].append(node)
+                if node not in self.graph.bypassed:
+                    cuts[node.detail.parent].append(node)
         for source, nodes in cuts.items():
             if self._separable(source, nodes):
                 self.valid.update(nodes)

@@ -6,7 +6,7 @@ between. Layers whose results are added are its columns.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import replace
 
 from ckptfix.dataflow.axes import Axis, Mark, new_axis
@@ -42,12 +42,19 @@ class Merger:
         self._in_heads = False
 
     def merge(self) -> None:
+        self._replace(lambda node: self._rows(node) if node.op == "cat" else self._columns(node))
+
+    def rejoin(self) -> None:
+        """Only where the layers share out one value among them, which is then read whole."""
+        self._replace(self._over_slices)
+
+    def _replace(self, merger: Callable[[Node], Node]) -> None:
         graph, stand_ins = self.graph, dict[Node, Stock]()
         for node in graph.recorded:
             self._leaves, self._in_heads = {}, False
             if node.depends is Depends.INPUTS and node not in graph.replaced:
                 try:
-                    merged = self._rows(node) if node.op == "cat" else self._columns(node)
+                    merged = merger(node)
                 except _Unlike:
                     continue
                 members = (each for stock in self._leaves.values() for each in stock.made_of)
@@ -113,33 +120,50 @@ class Merger:
 
     def _terms(self, node: Node) -> Iterator[Node]:
         for each in node.inputs:
-            if (
-                each.op == "add"
-                and self.graph.sole_consumer(each)
-                and each.depends is Depends.INPUTS
-            ):
+            is_sum = each.op == "add" and each.depends is Depends.INPUTS
+            if is_sum and self.graph.sole_consumer(each) and each not in self.graph.replaced:
                 yield from self._terms(each)
             else:
                 yield each
 
-    def _columns(self, node: Node) -> Node:
-        user = self.graph.sole_consumer(node)
-        if node.op != "add" or (user and user.op == "add"):
-            raise _Unlike
-        terms = list(self._terms(node))
+    def _added_layers(self, node: Node) -> list[Node]:
+        terms = self._terms(node) if node.op == "add" else ()
         layers = [x for x in terms if self._is_layer(x) and self._stock(x).key in self.chosen]
         if len(layers) < 2 or len({_form(each)[:3] for each in layers}) > 1:
             raise _Unlike
-        data, weights = zip(*(each.inputs for each in layers), strict=True)
-        read = [(self.graph.current(x.inputs[0]), _summed(x, 0)) for x in layers]
-        columns = _summed(layers[0], 1)
+        return layers
+
+    def _columns(self, node: Node) -> Node:
+        user = self.graph.sole_consumer(node)
+        if user and user.op == "add":
+            raise _Unlike
+        layers = self._added_layers(node)
+        read = tuple((self.graph.current(x.inputs[0]), _summed(x, 0)) for x in layers)
+        joined = new_axis(sum(_summed(each, 1).size for each in layers), members=read)
+        both = Node("cat", tuple(x.inputs[0] for x in layers), (), (joined,), Depends.INPUTS)
+        return self._as_one_layer(node, layers, both, joined)
+
+    def _over_slices(self, node: Node) -> Node:
+        layers = sorted(self._added_layers(node), key=lambda each: _columns_read(each).start)
+        slices = [each.inputs[0] for each in layers]
+        whole = slices[0].inputs[0]
+        axis = whole.axes[slices[0].arguments[0]]
+        taken = [index for each in layers for index in _columns_read(each)]
+        if any(x.inputs[0] is not whole for x in slices) or taken != list(range(int(axis.size))):
+            raise _Unlike
+        merged = self._as_one_layer(node, layers, whole, axis)
+        self.graph.bypassed.update(x for x in slices if self.graph.sole_consumer(x))
+        return merged
+
+    def _as_one_layer(self, node: Node, layers: Sequence[Node], data: Node, read: Axis) -> Node:
+        """The sum `node`, with one layer that reads an axis of `data` in the place of `layers`."""
+        weights, columns = [each.inputs[1] for each in layers], _summed(layers[0], 1)
         axis, *others = map(_column_axis, layers)
         if any(each != axis for each in others):
             raise _Unlike
         leaf = self._leaf([leaf_of(each) for each in weights], axis)
-        size = (self._leaves[leaf].shape or ())[axis]
-        joined, wider = new_axis(size, members=tuple(read)), new_axis(size, learned=True)
-        self.graph.joins.append((joined, wider))
+        wider = new_axis((self._leaves[leaf].shape or ())[axis], learned=True)
+        self.graph.joins.append((read, wider))
 
         def widened(step: Node) -> Node:
             inputs = (widened(step.inputs[0]),) if step is not leaf_of(step) else ()
@@ -149,9 +173,9 @@ class Merger:
             leaf.axes = axes
             return leaf
 
-        both = Node("cat", data, (), (joined,), Depends.INPUTS)
-        total = replace(layers[0], inputs=(both, widened(weights[0])))
-        for term in sorted((x for x in terms if x not in layers), key=lambda each: each.depends):
+        total = replace(layers[0], inputs=(data, widened(weights[0])))
+        rest = (each for each in self._terms(node) if each not in layers)
+        for term in sorted(rest, key=lambda each: each.depends):
             total = replace(node, inputs=(total, term))
         return total
 
@@ -176,6 +200,16 @@ def _column_axis(layer: Node) -> int:
     if not any(map(columns.equals, stored)):
         raise _Unlike
     return next(at for at, each in enumerate(stored) if each.equals(columns))
+
+
+def _columns_read(layer: Node) -> range:
+    """Which of a wider value's channels a layer is given."""
+    data = layer.inputs[0]
+    if data.op == "slice" and data.axes[data.arguments[0]] is _summed(layer, 0):
+        match data.arguments[1], data.inputs[0].axes[data.arguments[0]].size:
+            case ("slice", int(start), int(stop), 1), int():
+                return range(start, stop)
+    raise _Unlike
 
 
 def _summed(layer: Node, operand: int) -> Axis:

@@ -29,6 +29,7 @@ class Reading:
     unrolled: bool = False  # Whether stacks that a loop indexes are taken apart too.
     uncut: frozenset[str] = frozenset()  # Keys that stay whole although they are used in slices.
     merged: frozenset[str] = frozenset()  # Keys that may be read as one with their siblings.
+    rejoined: frozenset[str] = frozenset()  # The same, if together they read just one value.
 
 
 class View:
@@ -40,6 +41,8 @@ class View:
         self.graph = Graph.of(flow, held.stocks, left_out)
         if reading.folded:
             fold_batch_norms(self.graph, reading.folded)
+        if reading.rejoined:
+            Merger(self.graph, reading.rejoined).rejoin()
         if reading.merged:
             Merger(self.graph, reading.merged).merge()
         splitter = Splitter(self.graph, reading.uncut)

@@ -118,6 +118,22 @@ PAIRS = {
         model("g=L(), u=L()", "s.g(x).tanh() * s.u(x)"),
         ROWS,
     ),
+    "a layer shared out over its input, and added to another": (
+        model("u=L(), g=L(), w=L()", "s.u(s.g(x).tanh()) + s.w(x)"),
+        model(
+            "a=L(2, 4), b=L(2, 4, False), h=L(), v=L()",
+            "t = s.h(x).tanh(); s.a(t[:, 2:]) + s.b(t[:, :2]) + s.v(x)",
+        ),
+        ROWS,
+    ),
+    "a layer shared out over the result of a fused one": (
+        GATED,
+        model(
+            "both=L(4, 8), a=L(2, 4), b=L(2, 4, False)",
+            "u, g = s.both(x).chunk(2, -1); l, r = (u * F.silu(g)).chunk(2, -1); s.a(l) + s.b(r)",
+        ),
+        ROWS,
+    ),
     "twins whose matrices are stored each its own way": (
         model("a=P(4, 4), b=P(4, 4)", "F.linear(x.tanh(), s.a) + x.tanh() @ s.b"),
         model("p=L(bias=False), q=L(bias=False)", "s.p(x.tanh()) + s.q(x.tanh())"),
