@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -11,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ckptfix.collector import seldom_collecting
 from ckptfix.errors import Refusal
 from ckptfix.formats.checkpoint import Checkpoint, Unsupported, identity_in
 from ckptfix.formats.detection import Sources
@@ -175,11 +175,9 @@ def _read(src: PathName) -> Iterator[tuple[Checkpoint, Path, Sources]]:
 @contextmanager
 def _at(where: str) -> Iterator[None]:
     """Give refusals their place, and let go of working memory."""
-    # An index is millions of objects that all stay alive: collecting them only doubles the time.
-    was_collecting = gc.isenabled()
-    gc.disable()
     try:
-        yield
+        with seldom_collecting():
+            yield
     except Unsupported as error:
         raise Refusal(where, error.cause, error.remedy) from error
     except RecursionError as error:
@@ -189,5 +187,3 @@ def _at(where: str) -> Iterator[None]:
         raise Refusal(where, cause, "check that it is sound, or free some memory") from error
     finally:
         forget_blocks()
-        if was_collecting:
-            gc.enable()

@@ -52,6 +52,7 @@ class ModuleInfo:
     class_name: str
     builtin: bool  # Whether the class is the framework's own.
     where: Locator | None  # The code that built it.
+    attributes: Mapping[str, Any]  # As the interpreter holds them.
 
 
 @dataclass(frozen=True, slots=True)

@@ -48,7 +48,7 @@ def _walk(module: Component, path: str, above: frozenset[int]) -> Iterator[tuple
 def _shape(tensor: Stored) -> tuple[int | None, ...] | None:
     if tensor.node.guessed >= OPAQUE:
         return None
-    return tuple(size if isinstance(size, int) else None for size in tensor.shape)
+    return tuple([size if type(size := x.size) is int else None for x in tensor.node.axes])
 
 
 def _gap(path: str, unknown: Unknown, identity: int | None = None) -> Gap:
@@ -75,6 +75,11 @@ def _changes_unseen(modules: dict[str, Component]) -> Iterator[Gap]:
             yield _gap(path.rpartition(".")[0], module.__doubt__)
 
 
+def _module_info(path: str, module: Component) -> ModuleInfo:
+    cls = type(module)
+    return ModuleInfo(path, cls.__name__, not is_scripted(cls), module.__where__, vars(module))
+
+
 def describe_model(root: Component, name: str) -> Model:
     rules = root.__framework__
     members = dict(_walk(root, "", frozenset()))
@@ -97,10 +102,7 @@ def describe_model(root: Component, name: str) -> Model:
     return Model(
         name=name,
         framework=rules.name,
-        modules={
-            path: ModuleInfo(path, type(each).__name__, not is_scripted(type(each)), each.__where__)
-            for path, each in modules.items()
-        },
+        modules={path: _module_info(path, each) for path, each in modules.items()},
         tensors=tensors,
         parameters=tuple(keys[id(each)] for each in rules.parameters(root) if id(each) in keys),
         dataflow=cache(partial(trace, modules, identities)),

@@ -23,16 +23,16 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace, output: Output) -> int:
-    from ckptfix import api
+    from ckptfix import comparing
     from ckptfix.cli import questions
     from ckptfix.cli.plan_view import PlanView
     from ckptfix.plan import Answers
 
     answers, saved = options.answers(arguments), arguments.output
     context = options.context(arguments, arguments.checkpoint)
-    comparisons = api.compare(arguments.old, arguments.new, context, answers.drop)
+    comparisons = comparing.compare(arguments.old, arguments.new, context, answers.drop)
     if saved or answers != Answers():  # Both are about the keys of one model.
-        comparisons = [api.the_root(comparisons, arguments.old)]
+        comparisons = [comparing.the_root(comparisons, arguments.old)]
     if saved:  # Only a plan that is kept is worth interrupting the user for.
         plans = [questions.settle(comparisons[0].plan_to_apply, answers, output)]
     else:
@@ -43,7 +43,7 @@ def run(arguments: Namespace, output: Output) -> int:
         views[0].plan.save(saved)
     else:
         saved = None
-    shown = _worth_showing(views, api.outermost([each.old for each in comparisons]))
+    shown = _worth_showing(views, comparing.outermost([each.old for each in comparisons]))
     file = options.file_of(arguments.new)
     output.result(
         text=_text(shown, saved),

@@ -32,7 +32,7 @@ def run(arguments: Namespace, output: Output) -> int:
 
 
 def _fix(source: PathName, arguments: Namespace, output: Output) -> int:
-    from ckptfix import api, fix
+    from ckptfix import comparing, fix
     from ckptfix.batch import Outcome
     from ckptfix.cli import questions, report_view
     from ckptfix.cli.plan_view import PlanView
@@ -43,7 +43,7 @@ def _fix(source: PathName, arguments: Namespace, output: Output) -> int:
     gate = verify.Gate.wanted(arguments)
     fix.check_paths(src, dst, writing)
     context, answers = options.context(arguments, source), options.answers(arguments)
-    comparison = api.compare_one(arguments.old, arguments.new, source, context, answers)
+    comparison = comparing.compare_one(arguments.old, arguments.new, source, context, answers)
     plan = questions.settle(comparison.plan_to_apply, answers, output)
     view = PlanView(plan, comparison.locate)
     file = options.file_of(arguments.new)

@@ -47,7 +47,7 @@ def add_writing(parser: ArgumentParser) -> None:
 
 def context(arguments: Namespace, checkpoint: PathName | None) -> Context:
     """From the options of `add_reading` and `add_finding`."""
-    from ckptfix.api import gather
+    from ckptfix.comparing import gather
 
     return gather(checkpoint, arguments.config, arguments.path, arguments.partial, arguments.key)
 

@@ -23,8 +23,8 @@ def run(arguments: Namespace, output: Output) -> int:
     if _is_checkpoint(target):
         contents_view.print_checkpoint(target, fix.describe(target), output)
     else:
-        from ckptfix.api import outermost
         from ckptfix.ast_extract import extract
+        from ckptfix.comparing import outermost
 
         models = extract(target, options.context(arguments, arguments.checkpoint))
         contents_view.print_models(options.file_of(target), models, outermost(models), output)

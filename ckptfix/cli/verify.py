@@ -42,7 +42,7 @@ def add_running(parser: ArgumentParser, optional: bool = False) -> None:
 
 
 def run(arguments: Namespace, output: Output) -> int:
-    from ckptfix import api
+    from ckptfix import comparing
     from ckptfix.analysis import spec
 
     settings = _settings(arguments)
@@ -50,7 +50,9 @@ def run(arguments: Namespace, output: Output) -> int:
     old, new = (str(each.expression) for each in specs)
     if not all(each.is_exact for each in specs):  # Else the proof owes nothing to our own reading.
         context = options.context(arguments, arguments.src)
-        pair = api.the_root(api.compare(arguments.old, arguments.new, context), arguments.old)
+        pair = comparing.the_root(
+            comparing.compare(arguments.old, arguments.new, context), arguments.old
+        )
         old, new = pair.old.name, pair.new.name
     verdict = _run(arguments, settings, old, new, arguments.dst)
     output.result(

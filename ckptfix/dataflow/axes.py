@@ -126,7 +126,7 @@ def along(source: Source) -> Axis:
 
 def new_axis(size: Any = None, **traits: Any) -> Axis:
     size = sizes.fresh() if size is None else resolve(size)
-    return UNIT if same(size, 1) else along(Source(size, **traits))
+    return UNIT if type(size) is int and size == 1 else along(Source(size, **traits))
 
 
 def parts_of_channels(axis: Axis, role: str) -> list[Mark]:

@@ -140,7 +140,7 @@ class Stored(Tensor):
         """Replace the contents, and with them the shape."""
         start = as_tensor(initial).node
         self.initial: Node = start.detail.initial if start.op == "weight" else start
-        axes = tuple(new_axis(axis.size, learned=True) for axis in start.axes)
+        axes = tuple([new_axis(axis.size, learned=True) for axis in start.axes])
         self.node = Node("weight", (), (), axes, Depends.WEIGHTS, start.guessed, detail=self)
         self.weight = self.node  # Stays the leaf of the graph, should `node` be given a rank.
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 from ckptfix.dataflow import sizes
@@ -54,9 +55,14 @@ def linspace(start: Any, stop: Any, count: Any) -> Tensor:
     return make("arange", (), (new_axis(count),), *arguments, detail=(start * 1.0, step))
 
 
+# Only the shape of a parameter's starting value matters, and most layers have many like them.
+_shared_random = lru_cache(maxsize=1024)(random)
+
+
 def parameter(*shape: Any, trainable: bool = True) -> Stored:
     """A built-in layer's parameter."""
-    return Stored(random(shape), trainable=trainable)
+    is_known = all(type(size) is int for size in shape)
+    return Stored(_shared_random(shape) if is_known else random(shape), trainable=trainable)
 
 
 def buffer(*shape: Any) -> Stored:

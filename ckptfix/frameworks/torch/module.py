@@ -13,7 +13,6 @@ from ckptfix.dataflow.unknown import Undecided, Unknown
 from ckptfix.frameworks.base import Component, Saved
 
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
-_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_state_dict_hooks")
 
 
 class Handle:
@@ -36,9 +35,16 @@ class Module(Component):
     _version = 1
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        state = self.__dict__
-        state.update({name: {} for name in _REGISTRIES + _HOOKS})
-        state.update(training=True, _non_persistent_buffers_set=set())
+        self.__dict__.update(
+            _parameters={},
+            _buffers={},
+            _modules={},
+            _forward_pre_hooks={},
+            _forward_hooks={},
+            _state_dict_hooks={},
+            training=True,
+            _non_persistent_buffers_set=set(),
+        )
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         for _, (hook, named) in sorted(self._forward_pre_hooks.items()):
@@ -259,12 +265,13 @@ def _checked(name: Any) -> str:
 def _forget(module: Module, name: str, but: str = "") -> bool:
     """Remove a name from wherever it is. It keeps its place in the registry `but`."""
     state = module.__dict__
-    places = [state, *(getattr(module, each) for each in _REGISTRIES if each != but)]
-    holders = [place for place in places if name in place]
-    for place in holders:
-        del place[name]
+    was_there = state.pop(name, state) is not state
+    for registry in _REGISTRIES:
+        if registry != but and name in getattr(module, registry):
+            del state[registry][name]
+            was_there = True
     module._non_persistent_buffers_set.discard(name)
-    return bool(holders)
+    return was_there
 
 
 def _is_update(held: Stored, new: Tensor) -> bool:
@@ -286,7 +293,7 @@ def _walk(module: Module, path: str, seen: set[int] | None) -> Iterator[tuple[st
             return
         seen.add(id(module))
     yield path, module
-    for name, child in children(module):
+    for name, child in list(module.__dict__.get("_modules", {}).items()):
         if isinstance(child, Module):
             yield from _walk(child, f"{path}.{name}" if path else name, seen)
 
@@ -304,16 +311,16 @@ def _members(
     return _distinct(named) if distinct else named
 
 
-def _save(module: Module, state: Any, prefix: str, paths: dict[int, str]) -> Any:
+def _save(module: Module, state: Any, prefix: str, usual: dict[str, Any]) -> Any:
+    """`usual` gets what would be saved if no hook changed it."""
     own = module.__dict__
     for registry in ("_parameters", "_buffers"):
         for name, each in own.get(registry, {}).items():
             if each is not None and name not in own["_non_persistent_buffers_set"]:
-                state[prefix + name] = each
-                paths.setdefault(id(each), prefix + name)
+                state[prefix + name] = usual[prefix + name] = each
     for name, child in children(module):
         if isinstance(child, Module):
-            _save(child, state, f"{prefix}{name}.", paths)
+            _save(child, state, f"{prefix}{name}.", usual)
     for hook in own.get("_state_dict_hooks", {}).values():
         changed = hook(module, state, prefix, {})
         state = changed if isinstance(changed, dict) else state
@@ -331,11 +338,12 @@ def parameters(module: Module) -> list[Stored]:
 
 
 def saved(module: Module) -> Iterator[Saved]:
-    paths: dict[int, str] = {}
-    state = _save(module, {}, "", paths)
-    hooked = any(each.__dict__.get("_state_dict_hooks") for _, each in _walk(module, "", set()))
+    usual: dict[str, Any] = {}
+    state = _save(module, {}, "", usual)
+    paths = {id(tensor): path for path, tensor in reversed(usual.items())}
     for key, value in state.items():
         node = as_tensor(value).node
         if node.op != "weight":
             raise Undecided(Unknown(f"'{key}' is computed while saving", module.__where__))
-        yield Saved(key, paths.get(id(node.detail), key) if hooked else key, node.detail)
+        is_its_own = usual.get(key) is node.detail
+        yield Saved(key, key if is_its_own else paths.get(id(node.detail), key), node.detail)

@@ -1,0 +1,37 @@
+"""Numbered members in keys: the `7` of `layers.3.experts.7.up.weight`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+_NUMBER = re.compile(r"[0-9]{1,9}")
+
+
+class Member(NamedTuple):
+    """A key or a path, cut at the number of a member."""
+
+    list: str
+    number: int
+    rest: str
+
+    def numbered(self, number: int) -> str:
+        return f"{self.list}{number}{self.rest}"
+
+
+def lengths(keys: Iterable[str]) -> dict[str, int]:
+    """For each text that a number follows, how far those numbers run."""
+    found: dict[str, int] = {}
+    for key in keys:
+        for number in _NUMBER.finditer(key):
+            start = key[: number.start()]
+            found[start] = max(found.get(start, 0), int(number[0]) + 1)
+    return found
+
+
+def member_of(lists: Collection[str], key: str) -> Member | None:
+    for number in _NUMBER.finditer(key):
+        if (start := key[: number.start()]) in lists:
+            return Member(start, int(number[0]), key[number.end() :])
+    return None
