@@ -29,6 +29,7 @@ from benchmarks import releases
 from benchmarks.census import subjects
 from ckptfix.analysis import spec
 from ckptfix.analysis.program import Program
+from ckptfix.collector import seldom_collecting
 from ckptfix.errors import CkptfixError
 from ckptfix.migrations.checking import check
 from ckptfix.migrations.learning.fitting import Unlearnable
@@ -37,7 +38,7 @@ from ckptfix.migrations.learning.samples import Pair
 from ckptfix.plan import Answers
 
 IDENTITY = ["-c", "user.name=benchmark", "-c", "user.email=benchmark@example.invalid"]
-TIMM = ["0.9.0", "0.9.1", "0.9.2", "0.9.5", "0.9.6"]
+TIMM = ["0.9.0", "0.9.1", "0.9.2", "0.9.5", "0.9.6", "0.9.7", "0.9.8"]
 
 
 def _cases(folder: Path, globs: list[str]) -> Iterator[tuple[str, str, str, Answers]]:
@@ -104,6 +105,7 @@ def commit_release(top: Path, release: str) -> None:
         subprocess.run(["git", *words], cwd=top, check=True)
 
 
+@seldom_collecting()
 def _flagged(top: Path) -> tuple[set[str], int]:
     """The files whose models `check` reports for the last commit, and its number of notes."""
     os.chdir(top)

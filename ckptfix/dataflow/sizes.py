@@ -161,6 +161,16 @@ def agree(a: Size, b: Size) -> bool:
     return True
 
 
+def agree_but_for_batches(have: Size, want: Size) -> None:
+    """Learn a width from a reshape, as of one input's features to the sizes of another."""
+    if isinstance(have, Symbol) and isinstance(want, Symbol):
+        factor, powers = _combine(have, want, -1)
+        others = {atom: power for atom, power in powers.items() if not atom.batch}
+        if [*others.values()] == [-1] == [sum(powers.values())] and factor.denominator == 1:
+            if all(atom.batch for atom in have.powers):
+                agree(Symbol(Fraction(1), dict.fromkeys(others, 1)), int(factor))
+
+
 def batches_in(*sizes: Size) -> frozenset[str]:
     """The inputs whose batch some sizes are made of."""
     atoms = (atom for size in sizes if isinstance(size, Symbol) for atom in size.powers)

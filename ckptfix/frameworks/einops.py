@@ -73,7 +73,7 @@ def reduce(tensor: Any, pattern: str, reduction: Any, **lengths: Any) -> Tensor:
         x = (
             reduction(x, tuple(gone))
             if callable(reduction)
-            else ops.reduce(static(reduction), x, gone)
+            else ops.reduction(static(reduction), x, gone)
         )
         have = [name for name in have if name in want]
     if (order := [have.index(name) for name in want if name in have]) != sorted(order):

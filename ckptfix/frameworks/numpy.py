@@ -85,7 +85,7 @@ def _folded(op: str, fold: Callable[[Any], Any]) -> Function:
         if is_unknown(a):
             return a
         flat = isinstance(a, tuple | list) and all(isinstance(n, int | float | Unknown) for n in a)
-        return fold(a) if flat and not keepdims else _plain(ops.reduce(op, a, axis, keepdims))
+        return fold(a) if flat and not keepdims else _plain(ops.reduction(op, a, axis, keepdims))
 
     return call
 

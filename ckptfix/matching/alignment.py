@@ -8,12 +8,13 @@ from dataclasses import replace
 from functools import cached_property
 
 from ckptfix.matching.answers import Given
-from ckptfix.matching.channels import Channels, Origins
+from ckptfix.matching.channels import Channels
 from ckptfix.matching.entries import name_alike
 from ckptfix.matching.holdings import Holdings
 from ckptfix.matching.judging import Link, pair_parts
 from ckptfix.matching.labels import Level
 from ckptfix.matching.leftovers import follow_layers
+from ckptfix.matching.operands import Origins
 from ckptfix.matching.stock import Part, Stock
 from ckptfix.matching.view import Reading, View
 

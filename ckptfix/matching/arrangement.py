@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from ckptfix.dataflow.axes import Axis, Digit, Source, merge
 from ckptfix.dataflow.graph import Node
 from ckptfix.dataflow.sizes import resolve
-from ckptfix.matching.channels import Channels, Unclear
+from ckptfix.matching.channels import Channels
 from ckptfix.matching.judging import Link
+from ckptfix.matching.operands import Unclear
 from ckptfix.matching.sites import Site
 from ckptfix.matching.stock import Selection
 from ckptfix.recipes import Concat, Permute, Recipe, Reshape, Shape, Slice, Stack

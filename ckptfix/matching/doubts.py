@@ -11,11 +11,11 @@ from ckptfix.dataflow.axes import Source
 from ckptfix.dataflow.graph import Depends, Node
 from ckptfix.matching.alignment import Alignment
 from ckptfix.matching.answers import ROOT
-from ckptfix.matching.channels import Origins
 from ckptfix.matching.drafting import Draft, locate
 from ckptfix.matching.holdings import Holdings
 from ckptfix.matching.judging import Link
 from ckptfix.matching.labels import Level
+from ckptfix.matching.operands import Origins
 from ckptfix.matching.paths import ancestors
 from ckptfix.matching.stock import Stock
 from ckptfix.matching.view import View
@@ -156,7 +156,7 @@ def about_moves(alignment: Alignment) -> Iterator[Question]:
 
 def about_layout(alignment: Alignment, draft: Draft) -> Iterator[Question]:
     grouped: dict[tuple[str, str], list[Link]] = defaultdict(list)
-    for link, why in [*draft.unclear, *_unexplained_orders(alignment)]:
+    for link, why in [*draft.unclear, *_unexplained_orders(alignment), *_untold_slices(alignment)]:
         grouped[link.new.stock.layer, why].append(link)
     for (_, why), links in grouped.items():
         olds, news = (
@@ -172,6 +172,25 @@ def about_layout(alignment: Alignment, draft: Draft) -> Iterator[Question]:
         cause = f"{news.name} cannot simply take the old {olds.name}: {why}"
         cause += " (--map takes it as it is, and outputs may differ)" * as_it_is
         yield Question(cause, locate(news.stocks[0].where), choices, olds.keys, news.keys)
+
+
+def _untold_slices(alignment: Alignment) -> Iterator[tuple[Link, str]]:
+    """Like slices of a layer that their uses do not tell apart, where it has been reordered."""
+    pairing, by_stock = alignment.judge.pairing, defaultdict[Stock, list[Link]](list)
+    for link in alignment.every_link():
+        if link.old.selection and link.new.selection and link.basis != "answer":
+            by_stock[link.new.stock].append(link)
+    for links in by_stock.values():
+        told = {x for x in links if any(new not in pairing.guessed for _, new in x.uses)}
+        kept = {x for x in links if x.new in pairing.settled}
+        untold = [x for x in links if x.uses and (x not in told or x in kept)]
+        shapes = Counter(x.new.shape for x in untold)
+        if untold := [x for x in untold if shapes[x.new.shape] > 1]:
+            before, after = ([x.old.variables for x in untold], [x.new.variables for x in untold])
+            traded = any(a != b and b in before for a, b in zip(before, after))
+            if traded or any(x.old.rows != x.new.rows for x in links):
+                why = "its slices have been reordered, and their uses do not tell which is which"
+                yield from ((each, why) for each in untold)
 
 
 def _concatenations(

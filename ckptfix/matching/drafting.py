@@ -9,9 +9,9 @@ from ckptfix.errors import Locator, Position
 from ckptfix.matching import suspicions
 from ckptfix.matching.alignment import Alignment
 from ckptfix.matching.arrangement import Piece, assemble, sliced
-from ckptfix.matching.channels import Unclear
 from ckptfix.matching.judging import Link
 from ckptfix.matching.labels import Level
+from ckptfix.matching.operands import Unclear
 from ckptfix.matching.stock import Stock
 from ckptfix.plan import Rule
 from ckptfix.recipes import (

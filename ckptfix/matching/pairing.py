@@ -69,6 +69,7 @@ class Pairing:
         self.old_of: dict[Site, Site] = {}
         self.new_of: dict[Site, Site] = {}
         self.certain: dict[Site, Level] = {}  # New sites that the whole graph vouches for.
+        self.guessed: set[Site] = set()  # Those that took a name, or elimination, to pair.
         self.settled: dict[Part, set[Part]] = defaultdict(set)  # Parts that can pair no other way.
         self.namesakes = namesakes
         self._queues: list[deque[tuple[Site, Site]]] = [deque() for _ in _STEPS]
@@ -188,6 +189,7 @@ class Pairing:
     def propose(self) -> None:
         self.by_signature()
         self.grow()
+        self.guessed = set(self._free()[1])
         for key in (lambda site: site.look[Level.KINDS], lambda site: site.kind):
             for new, olds in self.namesakes.items():
                 for old in olds:

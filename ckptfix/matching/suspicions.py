@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ckptfix.dataflow.graph import LAYOUT, Depends
-from ckptfix.matching.channels import Unclear, significance
 from ckptfix.matching.judging import Link
+from ckptfix.matching.operands import Unclear
 from ckptfix.matching.sites import NEAR, Site
 from ckptfix.matching.skeleton import LAYER_OPS
+from ckptfix.matching.spaces import significance
 
 _ARITHMETIC = LAYER_OPS | {"add", "mul", "div", "pow", "gather"}
 

@@ -7,12 +7,12 @@ from collections.abc import Hashable, Sequence, Set
 from dataclasses import dataclass
 
 from ckptfix.dataflow.graph import Depends, Node
-from ckptfix.matching.channels import Origins
 from ckptfix.matching.folding import fold_batch_norms
 from ckptfix.matching.fusion import Splitter, compact
 from ckptfix.matching.holdings import Holdings
 from ckptfix.matching.judging import Token
 from ckptfix.matching.labels import LEVELS
+from ckptfix.matching.operands import Origins
 from ckptfix.matching.rewrites import Graph
 from ckptfix.matching.siblings import Merger
 from ckptfix.matching.sites import NEAR, Sites

@@ -134,6 +134,42 @@ PAIRS = {
         ),
         ROWS,
     ),
+    "a sum of products, or einsum, with its halves in the other order": (
+        model(
+            "p=L(4, 8)",
+            """b, c = s.p(x).chunk(2, 1); h = (x[:, :, None] * b[:, None]).tanh()
+            (h * c[:, None]).sum(-1)""",
+        ),
+        model(
+            "p=L(4, 8)",
+            """c, b = s.p(x).chunk(2, 1); h = torch.einsum('bd,bn->bdn', x, b).tanh()
+            torch.einsum('bdn,bn->bd', h, c)""",
+        ),
+        ROWS,
+    ),
+    "a gate that is spelt out": (
+        GATED,
+        model("a=L(), b=L(), c=L()", "g = s.b(x); s.c(s.a(x) * g * g.sigmoid())"),
+        ROWS,
+    ),
+    "patches merged by slices, or by a reshape in another order": (
+        model(
+            "f=L(16, 2)", "s.f(torch.cat([x[:, i::2, j::2] for j in (0, 1) for i in (0, 1)], -1))"
+        ),
+        model("f=L(16, 2)", "s.f(rearrange(x, 'b (h p) (w q) c -> b h w (p q c)', p=2, q=2))"),
+        IMAGE,
+    ),
+    "the ends of a sequence in the other order, along another axis": (
+        model(
+            "r=nn.LSTM(8, 2, bidirectional=True), f=L(8, 2)",
+            "o = s.r(x.transpose(0, 1))[0]; s.f(torch.cat([o[0], o[-1]], 1))",
+        ),
+        model(
+            "r=nn.LSTM(8, 2, bidirectional=True, batch_first=True), f=L(8, 2)",
+            "o = s.r(x)[0]; s.f(torch.cat([o[:, -1], o[:, 0]], 1))",
+        ),
+        TOKENS,
+    ),
     "twins whose matrices are stored each its own way": (
         model("a=P(4, 4), b=P(4, 4)", "F.linear(x.tanh(), s.a) + x.tanh() @ s.b"),
         model("p=L(bias=False), q=L(bias=False)", "s.p(x.tanh()) + s.q(x.tanh())"),
@@ -388,6 +424,53 @@ def test_an_arm_for_another_rank_does_not_hide_the_channels(edit):
     assert not edit.carry(old, model("f=L()", f"{start}; {flipped}", "t"), (3,)).changed
 
 
+LEVELS = "a=nn.ModuleList([L(), L()]), b=nn.ModuleList([L(), L()])"
+TWO_INPUTS = {
+    "a layer on both, or one on each": (
+        ("f=L(8, 4)", "s.f(torch.cat([x, y], 1))"),
+        ("u=L(), w=L(bias=False)", "s.u(y) + s.w(x)"),
+    ),
+    "twins run apart or as one batch, and compared in another order": (
+        ("e=L(), f=L(8, 2)", "u, v = s.e(x), s.e(y); s.f(torch.cat([(u - v).abs(), u * v], 1))"),
+        (
+            "e=L(), f=L(8, 2)",
+            "u, v = s.e(torch.cat([x, y])).chunk(2); s.f(torch.cat([u * v, (u - v).abs()], 1))",
+        ),
+    ),
+    "halves or pairs, in a shape that the other input gives": (
+        ("f=L(4, 8)", "g, b = s.f(y).chunk(2, 1); g * x + b"),
+        ("f=L(4, 8)", "p = s.f(y).view(x.size(0), x.size(1), 2); p[:, :, 0] * x + p[:, :, 1]"),
+    ),
+}
+OVER_A_LIST = {
+    "zipped": "[a(b(f).relu()) for f, a, b in zip(x, s.a, s.b)]",
+    "enumerated": "[s.a[n](s.b[n](f).relu()) for n, f in enumerate(x)]",
+    "backwards": "[b(a(f).relu()) for f, a, b in zip(reversed(x), s.a, s.b)][::-1]",
+    "counted down": "[s.a[n](s.b[n](x[n]).relu()) for n in reversed(range(len(x)))][::-1]",
+}
+
+
+@pytest.mark.parametrize("name", TWO_INPUTS)
+def test_inputs_of_unknown_width_are_followed(edit, name):
+    edit.carry(*(model(*each, "x, y") for each in TWO_INPUTS[name]), ROWS, ROWS)
+
+
+@pytest.mark.parametrize("name", OVER_A_LIST)
+def test_layers_are_seen_in_a_loop_over_a_list_of_inputs(edit, name):
+    old = model(LEVELS, "[s.b[n](s.a[n](x[n]).relu()) for n in range(2)]")
+
+    assert edit.carry(old, model(LEVELS, OVER_A_LIST[name]), (2, 3, 4)).changed
+
+
+def test_experts_add_to_their_rows_in_either_spelling(edit):
+    layers = "r=L(4, 2), e=nn.ModuleList([L(), L()])"
+    start = "y = torch.zeros_like(x); t = [torch.where(s.r(x).argmax(1) == n)[0] for n in (0, 1)]"
+    old = model(layers, f"{start}; y[t[0]] += s.e[0](x[t[0]]); y[t[1]] += s.e[1](x[t[1]]); y")
+    added = (f"y.index_add_(0, t[{n}], s.e[{1 - n}](x[t[{n}]]))" for n in (0, 1))
+
+    assert edit.carry(old, model(layers, f"{start}; {'; '.join(added)}; y"), (9, 4)).changed
+
+
 DILATED = "b=nn.ModuleList(nn.Conv2d(4, 4, 3, padding=r, dilation=r) for r in {})"
 DISTANCES = "n = torch.arange(4); x + s.t({} + 3)[..., 0]"
 MIXED = "a=L(), p=P(2)", "w = s.p.softmax(0); w[{}] * s.a(x) + w[{}] * x"
@@ -395,6 +478,24 @@ WAVES = "f(x * k) for k in (1, 2) for f in (torch.sin, torch.cos)"
 SUSPECT = {
     "branches whose dilations are reversed": [
         model(DILATED.format(rates), "sum(b(x) for b in s.b)") for rates in ((1, 2, 3), (3, 2, 1))
+    ],
+    "slices that trade their names on the way into unknown code": [
+        model("f=L(4, 8)", each)
+        for each in (
+            "k, v = s.f(x).chunk(2, 1); k.softmax(1) * v",
+            "v, k = s.f(x).chunk(2, 1); unknown(k, v)",
+        )
+    ],
+    "halves regrouped by an unknown width": [
+        model("f=L(4, 8)", f"{each}; y * scale + shift", "x, y")
+        for each in (
+            "shift, scale = s.f(x).chunk(2, 1)",
+            "scale, shift = s.f(x).view(-1, 2, y.shape[-1]).unbind(1)",
+        )
+    ],
+    "operands that both changed": [
+        model("a=L(), f=L(8, 4)", f"h = s.a(x); s.f(torch.cat([{each}], 1))")
+        for each in ("h.relu(), h.tanh()", "2 * (2 * h).sigmoid() - 1, h.clamp(min=0)")
     ],
     "distances counted the other way": [
         model("t=nn.Embedding(7, 1)", DISTANCES.format(each))

@@ -12,7 +12,7 @@ from typing import Any
 
 import libcst as cst
 
-from ckptfix.analysis.python import operators
+from ckptfix.analysis.python import operators, uncounted
 from ckptfix.analysis.python.attributes import (
     delete_attribute,
     get_attribute,
@@ -21,7 +21,6 @@ from ckptfix.analysis.python.attributes import (
 )
 from ckptfix.analysis.python.branches import truth
 from ckptfix.analysis.python.classes import make_class
-from ckptfix.analysis.python.iteration import Uncounted
 from ckptfix.analysis.python.opaque import RAISED_AT, Opaque, recover
 from ckptfix.analysis.python.state import Frame, Internal, run
 from ckptfix.dataflow import ops, sizes
@@ -72,7 +71,10 @@ def _range(*bounds: Any) -> Any:
     try:
         numbers = range(*bounds)
     except Undecided as undecided:
-        return Uncounted(undecided.unknown.reason, undecided.unknown.where or run.here())
+        made = uncounted.Uncounted(undecided.unknown.reason, undecided.unknown.where or run.here())
+        descends = len(bounds) == 3 and type(bounds[2]) is int and bounds[2] < 0
+        made.reader = uncounted.backwards(made.reader) if descends else made.reader
+        return made
     operators.check_length((numbers.stop - numbers.start) // numbers.step)
     return numbers
 
@@ -178,6 +180,9 @@ _CALLED_AS: dict[int, Callable[..., Any]] = {
     id(bool): lambda *values: truth(values[0]) if values else False,
     id(type): _type,
     id(iter): _iter,
+    id(zip): uncounted.zipped,
+    id(enumerate): uncounted.enumerated,
+    id(reversed): uncounted.in_reverse,
     id(math.prod): _prod,
 }
 _NEED_FRAME = {id(each) for each in (_locals, _globals, _eval)}

@@ -15,10 +15,19 @@ from ckptfix.analysis.python.attributes import get_attribute, set_attribute
 from ckptfix.analysis.python.branches import fork, in_doubt, merge, merge_all, truth
 from ckptfix.analysis.python.calls import call
 from ckptfix.analysis.python.functions import Function
-from ckptfix.analysis.python.iteration import Sample, as_index, elements, listed, unpack
+from ckptfix.analysis.python.iteration import (
+    Enumerate,
+    Sample,
+    as_index,
+    each_turn,
+    elements,
+    listed,
+    unpack,
+)
 from ckptfix.analysis.python.opaque import Opaque, recover
 from ckptfix.analysis.python.scopes import bind, look_up, mangle
 from ckptfix.analysis.python.state import Frame, run
+from ckptfix.dataflow import ops
 from ckptfix.dataflow.graph import recording
 from ckptfix.dataflow.tensor import Tensor
 from ckptfix.dataflow.unknown import Unknown
@@ -203,8 +212,24 @@ def _turns(loop: cst.CompFor, found: Any, frame: Frame) -> Iterator[None]:
 
 
 def _comprehension(node: Any, frame: Frame) -> Any:
-    inner = Frame(frame.module, frame.chunk, frame.horizon, frame)
     found = elements(evaluate(node.for_in.iter, frame))
+    if not isinstance(found, Sample):
+        return _gathered(node, found, frame)
+    doubts = len(recording.undecided)
+    run.wanderers.append(found)
+    try:
+        return _gathered(node, found, frame)
+    except Enumerate as request:
+        if (values := each_turn(found, request)) is None:
+            raise
+    finally:
+        run.wanderers.pop()
+    del recording.undecided[doubts:]
+    return _gathered(node, values, frame)
+
+
+def _gathered(node: Any, found: Any, frame: Frame) -> Any:
+    inner = Frame(frame.module, frame.chunk, frame.horizon, frame)
     turns = _turns(node.for_in, found, inner)
     if isinstance(node, cst.DictComp):
         return {evaluate(node.key, inner): evaluate(node.value, inner) for _ in turns}
@@ -292,6 +317,8 @@ _HANDLERS: dict[type, Callable[[Any, Frame], Any]] = {
 def assign(target: cst.BaseExpression, value: Any, frame: Frame) -> None:
     if isinstance(target, cst.Name):
         bind(target.value, value, frame)
+        if type(value) is Tensor:
+            ops.name_slice(value, target.value)
     elif isinstance(target, cst.Attribute):
         _assign_attribute(target, value, frame)
     elif isinstance(target, cst.Subscript):

@@ -7,16 +7,13 @@ from typing import Any, NamedTuple
 
 from ckptfix.analysis.python.opaque import Opaque, recover
 from ckptfix.analysis.python.state import run
+from ckptfix.analysis.python.uncounted import Reader, reader_of
 from ckptfix.dataflow import ops, sizes
-from ckptfix.dataflow.graph import OPAQUE, Depends, recording
+from ckptfix.dataflow.graph import Depends, recording
 from ckptfix.dataflow.tensor import Shape, Tensor
 from ckptfix.dataflow.unknown import Unknown
 
 LOOP_INDEX = "loop index"  # An attribute of a tensor that counts the turns of an unrolled loop.
-
-
-class Uncounted(Unknown):
-    """A range whose length is unknown."""
 
 
 class Sample(NamedTuple):
@@ -24,6 +21,8 @@ class Sample(NamedTuple):
 
     element: Any
     why: Unknown
+    position: Any = None  # Of the element, if those at other positions can be had too.
+    read: Reader | None = None
 
 
 class Enumerate(BaseException):
@@ -34,9 +33,10 @@ class Enumerate(BaseException):
 
 
 def elements(value: Any) -> Iterable[Any] | Sample:
-    if isinstance(value, Tensor) and not isinstance(value.shape[0], int):
-        element = ops.item(value, "*") if value.node.guessed >= OPAQUE else value[sizes.fresh()]
-        return Sample(element, Unknown("it depends on the size of the input", run.here()))
+    if read := reader_of(value):
+        position, is_range = sizes.fresh(), isinstance(value, Unknown)
+        why = value if is_range else Unknown("it depends on the size of the input", run.here())
+        return Sample(read(position, None), why, position, read)
     if not isinstance(value, Unknown):
         try:
             return iter(value)  # type: ignore[no-any-return]
@@ -44,7 +44,22 @@ def elements(value: Any) -> Iterable[Any] | Sample:
             value = recover(error, "iter", value)
     if isinstance(value, Tensor):
         return elements(value)
-    return Sample(sizes.fresh() if isinstance(value, Uncounted) else value["*"], value)
+    return Sample(value["*"], value)
+
+
+def each_turn(sample: Sample, request: Enumerate) -> list[Any] | None:
+    """What a loop is to run over instead, if the request is meant for it."""
+    turns = range(request.count)
+    if sample.read and request.element is sample.position:
+        return [sample.read(at, request.count) for at in turns]
+    if request.element is not sample.element:
+        return None
+    if not isinstance(sample.element, Tensor):
+        return list(turns)
+    indices = [ops.full((1,), at) for at in turns]
+    for each in indices:
+        each.attributes[LOOP_INDEX] = True
+    return indices
 
 
 def listed(value: Any) -> list[Any]:
@@ -90,7 +105,8 @@ def as_index(container: Any, key: Tensor | Unknown) -> Any:
     """Resolve the key in a loop such as `for e in experts_hit: self.experts[e](x)`."""
     if isinstance(key, Tensor) and LOOP_INDEX in key.attributes:
         return key.item()
-    element = next((each for each in run.wanderers if _stems_from(key, each)), None)
+    variables = (each for loop in run.wanderers for each in (loop.position, loop.element))
+    element = next((each for each in variables if _stems_from(key, each)), None)
     if element is None:
         return key
     if not isinstance(container, Tensor):

@@ -81,7 +81,7 @@ class Run:
     # Calls that could not be followed and were given a module, which they may have changed.
     escapes: list[tuple[Any, Any]] = field(default_factory=list)
     failures: list[Any] = field(default_factory=list)
-    wanderers: list[Any] = field(default_factory=list)  # Variables of loops of unknown length.
+    wanderers: list[Any] = field(default_factory=list)  # The samples of loops of unknown length.
 
     def here(self) -> Locator | None:
         return self.place and partial(self.place[0].locate, self.place[1])

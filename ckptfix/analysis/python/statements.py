@@ -13,11 +13,10 @@ from ckptfix.analysis.python.attributes import delete_attribute
 from ckptfix.analysis.python.branches import Leave, fork, in_doubt, merge_all, rejoin, truth
 from ckptfix.analysis.python.definitions import define_class, define_function
 from ckptfix.analysis.python.expressions import assign, delete_item, evaluate
-from ckptfix.analysis.python.iteration import LOOP_INDEX, Enumerate, Sample, elements
+from ckptfix.analysis.python.iteration import Enumerate, Sample, each_turn, elements
 from ckptfix.analysis.python.opaque import RAISED_AT, recover
 from ckptfix.analysis.python.patterns import matches
 from ckptfix.analysis.python.state import MOST_TURNS, Frame, run
-from ckptfix.dataflow import ops
 from ckptfix.dataflow.graph import recording
 from ckptfix.dataflow.tensor import Tensor
 from ckptfix.dataflow.unknown import Unknown
@@ -191,22 +190,17 @@ def _for(node: cst.For, frame: Frame) -> Outcome:
     if len(run.wanderers) >= DEEPEST_UNKNOWN_LOOPS:
         return None  # Code that walks an unknown tree would otherwise never reach its leaves.
     before = dict(frame.names)
-    run.wanderers.append(found.element)
+    run.wanderers.append(found)
     try:
         with in_doubt(frame, found.why):
             return _over(node, [found.element], frame)
     except Enumerate as request:
-        if request.element is not found.element:
+        if (values := each_turn(found, request)) is None:
             raise
-        indices: list[Any] = list(range(request.count))
     finally:
         run.wanderers.pop()
     frame.names.update(before)
-    if isinstance(found.element, Tensor):
-        indices = [ops.full((1,), index) for index in indices]
-        for each in indices:
-            each.attributes[LOOP_INDEX] = True
-    return _over(node, indices, frame)
+    return _over(node, values, frame)
 
 
 def _while(node: cst.While, frame: Frame) -> Outcome:

@@ -57,6 +57,10 @@ def _respelt(name: str, a: Any, b: Any) -> Tensor | None:
         for x, gate in ((a, b), (b, a)):
             if gate.node.op == "sigmoid" and gate.node.inputs[0] is x.node:
                 return pointwise("silu", x)
+            if gate.node.op == "sigmoid" and x.node.op == "mul":
+                for inner, other in (x.node.inputs, x.node.inputs[::-1]):
+                    if inner is gate.node.inputs[0]:
+                        return pointwise("mul", Tensor(other), pointwise("silu", Tensor(inner)))
     if name == "div" and number and b:
         return pointwise("mul", a, 1 / b)
     return pointwise("neg", a) if number and b == -1 else None

@@ -8,9 +8,9 @@ from typing import Any
 
 from ckptfix.dataflow import axes as algebra
 from ckptfix.dataflow import sizes
-from ckptfix.dataflow.axes import UNIT, Axis, Cut, Digit, Join, Source, new_axis
-from ckptfix.dataflow.graph import OPAQUE, PREDICATES, Depends, Node, recording
-from ckptfix.dataflow.ops.create import item, opaque
+from ckptfix.dataflow.axes import COPY, UNIT, Axis, Cut, Digit, Join, Source, new_axis
+from ckptfix.dataflow.graph import LAYOUT, OPAQUE, PREDICATES, Depends, Node, recording
+from ckptfix.dataflow.ops.create import item, opaque, tensors_in
 from ckptfix.dataflow.ops.elementwise import broadcast, meet
 from ckptfix.dataflow.ops.layout import squeeze, unsqueeze
 from ckptfix.dataflow.sizes import Symbol, resolve, same
@@ -42,6 +42,8 @@ def narrow(x: Any, axis: int, start: Any = None, stop: Any = None, step: Any = N
         if chosen and (made := algebra.cut(x.node.axes, at, chosen)):
             return make("slice", (x.node,), made[0], *where, detail=made[1], marks=made[2])
         return make("slice", (x.node,), _replaced(x, at, algebra.pick(old, chosen)), *where)
+    if start is stop is None and step is not None and same(step, -1):
+        return flip(x, at)
     start, step = 0 if start is None else start, 1 if step is None else step
     end = size if stop is None else size + stop if isinstance(stop, int) and stop < 0 else stop
     if same(start, 0) and same(step, 1) and same(end, size):
@@ -55,6 +57,15 @@ def narrow(x: Any, axis: int, start: Any = None, stop: Any = None, step: Any = N
         length = (end - begin) // step
     axes = _replaced(x, at, new_axis(length, tag=old.tag))
     return make("slice", (x.node,), axes, at - x.rank, static(slice(start, stop, step)))
+
+
+def name_slice(x: Tensor, variable: str) -> None:
+    """Note the first variable that holds a slice, or a reshape of it."""
+    node = x.node
+    while node.op in LAYOUT:
+        node = node.inputs[0]
+    if isinstance(node.detail, Cut):
+        node.detail.child.variable = node.detail.child.variable or variable
 
 
 def pick(x: Any, axis: int, indices: Sequence[int]) -> Tensor:
@@ -80,6 +91,13 @@ def select(x: Any, axis: int, index: Any) -> Tensor:
             return squeeze(Tensor(x.node.inputs[index]), at)
     one = narrow(x, at, index, None if same(index, -1) else index + 1)
     return squeeze(one, at)
+
+
+def element(x: Tensor, position: Any) -> Tensor:
+    """What iterating gives at a position. An unknown one stands for all."""
+    if x.node.guessed >= OPAQUE and not isinstance(position, int):
+        return item(x, "*")
+    return index(x, position)
 
 
 def flip(x: Any, axes: int | Sequence[int]) -> Tensor:
@@ -159,9 +177,32 @@ def index(x: Any, key: Any) -> Tensor:
     return gather(x, lookups[0][0], *(each for _, each in lookups))
 
 
+def varied(x: Tensor) -> list[Axis]:
+    """The axes of a tensor that has been written to, and so is no longer the same throughout."""
+    return [new_axis(axis.size) if axis.tag == COPY else axis for axis in x.node.axes]
+
+
+def scatter(name: str, x: Any, axis: int, index: Any, *given: Any) -> Tensor:
+    """Write a source to places along one axis. The other axes meet its own."""
+    x = as_tensor(x)
+    at, sources = x.position(axis), [each.node for each in tensors_in(given)]
+    axes, joins = varied(x), list[Join]()
+    if sources and len(sources[0].axes) == x.rank:
+        for n, (own, written) in enumerate(zip(x.node.axes, sources[0].axes, strict=True)):
+            if n != at and written.tag != COPY and sizes.same(own.size, written.size):
+                axes[n] = algebra.join(own, written, joins)
+    nodes = [x.node, as_tensor(index).node, *sources]
+    return make(name, nodes, axes, at - x.rank, *static(given), joins=joins, guessed=x.node.guessed)
+
+
 def assign(x: Tensor, key: Any, value: Any) -> None:
     """`x[key] = value`."""
     keys, written = list(key) if isinstance(key, tuple) else [key], as_tensor(value).node
+    if isinstance(key, Tensor) and written.op == "add":
+        before, added = written.inputs
+        if before.op == "gather" and before.inputs == (x.node, key.node):  # `x[key] += added`
+            x.overwrite(scatter("index_add", x, 0, key, Tensor(added)))
+            return
     nodes = [x.node, written, *(each.node for each in keys if isinstance(each, Tensor))]
     arguments, axes, joins = static(keys), list(x.node.axes), list[Join]()
     gap = next((n for n, each in enumerate(keys) if each is ...), len(keys))
@@ -276,6 +317,8 @@ def _space_to_depth(nodes: list[Node], at: int) -> Tensor | None:
         bases.add(node)
     base = bases.pop()
     strided = phases[0].keys()
+    if not bases and len(strided) > 1 and at - len(base.axes) in strided:
+        recording.misfit(base)  # The channels are more likely an axis that was not counted on.
     if bases or not strided or at - len(base.axes) in strided:
         return None
     if any(each.keys() != strided for each in phases):

@@ -30,6 +30,9 @@ def reshape(x: Any, shape: Sequence[Any]) -> Tensor:
             if rest is None:
                 recording.misfit(x.node)
             wanted[at] = sizes.fresh() if rest is None or opaque else rest
+    if not opaque:
+        sizes.agree_but_for_batches(total, sizes.product(wanted))
+        wanted = [resolve(size) for size in wanted]
     if opaque and not any(digit.source.learned for each in x.node.axes for digit in each.digits):
         axes, lost = tuple(new_axis(size) for size in wanted), list[Digit]()
     else:
@@ -37,7 +40,7 @@ def reshape(x: Any, shape: Sequence[Any]) -> Tensor:
     result = _with_axes(x, axes)
     if any(digit.source.learned for digit in lost):
         recording.misfit(x.node)
-        result.node.pointwise = False
+        result.node.pointwise, result.node.detail = False, [each.source for each in lost]
     result.node.guessed -= OPAQUE
     if isinstance(shape, Shape):
         result.node.guessed |= shape.tensor.node.guessed

@@ -9,8 +9,8 @@ from typing import Any
 from ckptfix.dataflow import sizes
 from ckptfix.dataflow.axes import PLACED, UNIT, Axis, Join, join, new_axis, parts_of_channels
 from ckptfix.dataflow.graph import FIRM, OPAQUE, Depends, Node, recording
-from ckptfix.dataflow.ops.elementwise import affine, meet, pointwise, reduce, softmax
-from ckptfix.dataflow.ops.layout import permute, repeat_each, reshape, transpose
+from ckptfix.dataflow.ops.elementwise import Axes, affine, meet, pointwise, reduce, softmax
+from ckptfix.dataflow.ops.layout import permute, repeat_each, reshape, squeeze, transpose
 from ckptfix.dataflow.sizes import resolve, same
 from ckptfix.dataflow.tensor import Tensor, as_tensor, make, static
 
@@ -68,6 +68,21 @@ def product(a: Tensor, b: Tensor, first: Labels, second: Labels, result: Labels)
 def _spread(x: Tensor, labels: Labels, result: Labels) -> Tensor:
     ordered = permute(x, [labels.index(label) for label in result if label in labels])
     return reshape(ordered, [x.shape[labels.index(n)] if n in labels else 1 for n in result])
+
+
+def reduction(name: str, x: Any, axes: Axes = None, keep: bool = False) -> Tensor:
+    """`sum`, `mean` and the like. `(a * b).sum(axes)` is read as the product that it is."""
+    x = as_tensor(x)
+    result, node = reduce(name, x, axes, keep), x.node
+    if (name, node.op, node.depends) != ("sum", "mul", Depends.INPUTS) or node.guessed >= OPAQUE:
+        return result
+    gone, (a, b) = result.node.arguments, node.inputs
+    labels = [[at for at in range(-len(n.axes), 0) if n.axes[at].digits] for n in (a, b)]
+    if a is b or not all(n.depends and set(gone) <= set(own) for n, own in zip((a, b), labels)):
+        return result
+    kept = sorted({*labels[0], *labels[1]} - set(gone))
+    made = product(squeeze(Tensor(a)), squeeze(Tensor(b)), labels[0], labels[1], kept)
+    return made if made.rank == result.rank else reshape(made, tuple(result.shape))
 
 
 def matmul(a: Any, b: Any) -> Tensor:

@@ -205,7 +205,7 @@ def normalize(input: Any, p: Any = 2.0, dim: Any = 1, eps: Any = 1e-12) -> Tenso
 
 
 def cosine_similarity(x1: Any, x2: Any, dim: Any = 1, eps: Any = 1e-8) -> Tensor:
-    return ops.reduce("sum", normalize(x1, dim=dim) * normalize(x2, dim=dim), dim)
+    return ops.reduction("sum", normalize(x1, dim=dim) * normalize(x2, dim=dim), dim)
 
 
 def pairwise_distance(x1: Any, x2: Any, p: Any = 2, eps: Any = 1e-6, keepdim: Any = False) -> Any:

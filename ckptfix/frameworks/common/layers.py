@@ -281,7 +281,7 @@ class EmbeddingBag(_Table):
         if per_sample_weights is not None:
             rows = rows * ops.unsqueeze(per_sample_weights, -1)
         if offsets is None:
-            return ops.reduce(static(self.mode), rows, -2)
+            return ops.reduction(static(self.mode), rows, -2)
         shape = [as_tensor(offsets).shape[0], rows.node.axes[-1]]
         return ops.shaped("bags", [rows, offsets], shape, self.mode)
 

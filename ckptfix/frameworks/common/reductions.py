@@ -20,7 +20,7 @@ class Ranked(NamedTuple):
 
 
 def reducer(op: str) -> Function:
-    return lambda input, dim=None, keepdim=False: ops.reduce(op, input, dim, keepdim)
+    return lambda input, dim=None, keepdim=False: ops.reduction(op, input, dim, keepdim)
 
 
 def _extreme(op: str, pairwise: str) -> Function:
@@ -28,8 +28,8 @@ def _extreme(op: str, pairwise: str) -> Function:
         if other is not None or isinstance(dim, Tensor):
             return ops.pointwise(pairwise, input, dim if other is None else other)
         if dim is None:
-            return ops.reduce(op, input)
-        return Ranked(*(ops.reduce(name, input, dim, keepdim) for name in (op, f"arg{op}")))
+            return ops.reduction(op, input)
+        return Ranked(*(ops.reduction(name, input, dim, keepdim) for name in (op, f"arg{op}")))
 
     return call
 
@@ -45,7 +45,7 @@ def var(
     if isinstance(dim, bool):
         dim, unbiased = None, dim
     corrected = unbiased if correction is None else correction
-    return ops.reduce("sample_var" if corrected else "var", input, dim, keepdim)
+    return ops.reduction("sample_var" if corrected else "var", input, dim, keepdim)
 
 
 def std(input: Any, *args: Any, **kwargs: Any) -> Tensor:
@@ -56,7 +56,7 @@ def _with_mean(measure: Function) -> Function:
     def call(
         input: Any, dim: Any = None, unbiased: Any = True, keepdim: Any = False, **kwargs: Any
     ) -> Any:
-        mean = ops.reduce("mean", input, dim, keepdim)
+        mean = ops.reduction("mean", input, dim, keepdim)
         return measure(input, dim, unbiased, keepdim, **kwargs), mean
 
     return call
@@ -64,7 +64,9 @@ def _with_mean(measure: Function) -> Function:
 
 def norm(input: Any, p: Any = 2, dim: Any = None, keepdim: Any = False, ord: Any = None) -> Tensor:
     order = static(p if ord is None else ord)
-    return ops.reduce("norm" if order in (2, "fro", None) else f"norm{order}", input, dim, keepdim)
+    return ops.reduction(
+        "norm" if order in (2, "fro", None) else f"norm{order}", input, dim, keepdim
+    )
 
 
 def softmax(input: Any, dim: Any = None, *unused: Any, _stacklevel: Any = 3) -> Tensor:

@@ -7,7 +7,6 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from ckptfix.dataflow import ops, sizes
-from ckptfix.dataflow.axes import COPY, Axis, Join, join, new_axis
 from ckptfix.dataflow.tensor import Tensor, as_tensor, make, static
 from ckptfix.frameworks.common.tables import Function, defined_in, listed, operations, spread
 
@@ -159,33 +158,15 @@ def _updating(op: str) -> Function:
     def call(input: Any, *args: Any, **kwargs: Any) -> Tensor:
         x, given = as_tensor(input), (*args, *kwargs.values())
         nodes = [x.node, *(each.node for each in ops.tensors_in(given))]
-        return make(op, nodes, _varied(x), *static(given), guessed=x.node.guessed)
+        return make(op, nodes, ops.varied(x), *static(given), guessed=x.node.guessed)
 
     return call
-
-
-def _varied(x: Tensor) -> list[Axis]:
-    """The axes of a tensor that has been written to, and so is no longer the same throughout."""
-    return [new_axis(axis.size) if axis.tag == COPY else axis for axis in x.node.axes]
 
 
 def _scattering(op: str) -> Function:
-    """An operation that writes a source to places along one axis. The other axes meet its own."""
-
-    def call(input: Any, dim: Any, index: Any, *args: Any, **kwargs: Any) -> Tensor:
-        x, given = as_tensor(input), (*args, *kwargs.values())
-        at, sources = x.position(dim), [each.node for each in ops.tensors_in(given)]
-        axes, joins = _varied(x), list[Join]()
-        if sources and len(sources[0].axes) == x.rank:
-            for n, (own, written) in enumerate(zip(x.node.axes, sources[0].axes, strict=True)):
-                if n != at and written.tag != COPY and sizes.same(own.size, written.size):
-                    axes[n] = join(own, written, joins)
-        nodes = [x.node, as_tensor(index).node, *sources]
-        return make(
-            op, nodes, axes, at - x.rank, *static(given), joins=joins, guessed=x.node.guessed
-        )
-
-    return call
+    return lambda input, dim, index, *args, **kwargs: ops.scatter(
+        op, input, dim, index, *args, *kwargs.values()
+    )
 
 
 def flip(input: Any, *args: Any, dims: Any = None) -> Tensor:
@@ -289,7 +270,7 @@ def tensordot(a: Any, b: Any, dims: Any = 2) -> Tensor:
 
 def cdist(x1: Any, x2: Any, p: Any = 2.0, compute_mode: Any = None) -> Tensor:
     apart = ops.unsqueeze(x1, -2) - ops.unsqueeze(x2, -3)
-    return ops.reduce("norm" if static(p) == 2 else f"norm{static(p)}", apart, -1)
+    return ops.reduction("norm" if static(p) == 2 else f"norm{static(p)}", apart, -1)
 
 
 def _like(function: Function) -> Function:
@@ -321,7 +302,7 @@ SHAPING = operations(
             "fliplr": lambda input: ops.flip(input, 1),
             "flipud": lambda input: ops.flip(input, 0),
             "view_as_complex": lambda input: ops.as_complex(input),
-            "mm mv dot": matmul,
+            "mm mv dot spmm": matmul,
             "baddbmm addmv": addmm,
             "ger": outer,
         }

@@ -91,7 +91,7 @@ def std(input: Any, *args: Any, **kwargs: Any) -> Tensor:
 def _extreme(op: str) -> Function:
     """`ops.max` and `ops.min` give indices too, even over the whole tensor."""
     return lambda input, dim=None, keepdim=False: tuple(
-        ops.reduce(name, input, dim, keepdim) for name in (op, f"arg{op}")
+        ops.reduction(name, input, dim, keepdim) for name in (op, f"arg{op}")
     )
 
 
@@ -139,7 +139,7 @@ def pad(
 
 def rms_norm(input: Any, gamma: Any, epsilon: Any = 1e-6) -> tuple[Tensor, Tensor]:
     result = functional.rms_norm(input, as_tensor(gamma).shape, gamma, epsilon)
-    return result, ops.reduce("inverse_rms", input, -1, True)
+    return result, ops.reduction("inverse_rms", input, -1, True)
 
 
 def swiglu(input: Any, dim: Any = -1) -> Any:

@@ -180,4 +180,4 @@ class LossBase(Cell):
 
     def get_loss(self, x: Any, weights: Any = 1.0) -> Any:
         x = x * weights
-        return x if self.reduction in (None, "none") else ops.reduce(self.reduction, x)
+        return x if self.reduction in (None, "none") else ops.reduction(self.reduction, x)

@@ -128,7 +128,7 @@ _ROWS: dict[str, Row] = {
     **{
         f"Reduce{op.title()}": (
             operation(
-                op, lambda x, dim=None, *, keep_dims, op=op: ops.reduce(op, x, dim, keep_dims)
+                op, lambda x, dim=None, *, keep_dims, op=op: ops.reduction(op, x, dim, keep_dims)
             ),
             {"keep_dims": False},
         )

@@ -202,7 +202,7 @@ def _attention(
 
 def _maxout(input: Any, groups: Any, dim: Any = 1) -> Tensor:
     at = as_tensor(input).position(dim)
-    return ops.reduce("max", ops.unflatten(input, at, (-1, sizes.resolve(groups))), at + 1)
+    return ops.reduction("max", ops.unflatten(input, at, (-1, sizes.resolve(groups))), at + 1)
 
 
 def activate(name: Any, x: Any) -> Any:

@@ -98,7 +98,7 @@ def matmul(input: Any, other: Any, transpose_x: Any = False, transpose_y: Any = 
 
 def sum_(input: Any, dim: Any = None, *rest: Any, keepdim: Any = False) -> Tensor:
     """`dtype` may stand before `keepdim`."""
-    return ops.reduce("sum", input, dim, keepdim or any(each is True for each in rest))
+    return ops.reduction("sum", input, dim, keepdim or any(each is True for each in rest))
 
 
 def cumsum(input: Any, dim: Any = None, *rest: Any) -> Tensor:

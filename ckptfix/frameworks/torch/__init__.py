@@ -67,7 +67,7 @@ NAMES: dict[str, Any] = {
                 "iinfo": iinfo,
                 "is_tensor": lambda obj: isinstance(obj, Tensor),
                 "linalg.norm linalg.vector_norm": tensors.FUNCTIONS["norm"],
-                "linalg.matmul": tensors.FUNCTIONS["matmul"],
+                "linalg.matmul sparse.mm": tensors.FUNCTIONS["matmul"],
                 "nn.parallel.DataParallel": LAYERS["DataParallel"],
                 "nn.parallel.DistributedDataParallel": DistributedDataParallel,
                 "nn.parallel.distributed.DistributedDataParallel": DistributedDataParallel,

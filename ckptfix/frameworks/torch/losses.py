@@ -104,12 +104,12 @@ class AdaptiveLogSoftmaxWithLoss(Module):
         return ops.cat([ops.narrow(head, -1, 0, common), *rare], -1)
 
     def predict(self, input: Any) -> Any:
-        return ops.reduce("argmax", self.log_prob(input), -1)
+        return ops.reduction("argmax", self.log_prob(input), -1)
 
     def forward(self, input_: Any, target_: Any) -> Any:
         scores = self.log_prob(input_)
         output = ops.shaped("take_along", [scores, target_], scores.shape[:-1])
-        return _Scored(output, -ops.reduce("mean", output))
+        return _Scored(output, -ops.reduction("mean", output))
 
 
 class LinearCrossEntropyLoss(Module):

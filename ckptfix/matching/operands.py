@@ -1,0 +1,105 @@
+"""Telling which operand of a new concatenation is which of the old one."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+
+from ckptfix.dataflow import sizes
+from ckptfix.dataflow.axes import Axis
+from ckptfix.dataflow.graph import LAYOUT, Depends, Node
+from ckptfix.matching.pairing import unique_pairs
+from ckptfix.matching.spaces import Strand
+
+Origins = Callable[[Node | None], Sequence[Hashable]]  # What tells an operand, finest first.
+DEEPEST_TRAIT = 8
+
+
+class Unclear(Exception):
+    """The order of some channels changed in a way that cannot be followed."""
+
+
+class Operands:
+    def __init__(self, origins: tuple[Origins, Origins]) -> None:
+        self._origins = origins
+
+    def share_sizes(self, old: Axis, new: Axis) -> None:
+        """An operand whose width only one model shows is as wide in the other."""
+        members = [each.whole.members if each.whole else () for each in (old, new)]
+        if not all(isinstance(axis.size, int) for side in members for _, axis in side):
+            known = [
+                [(origins(node)[-1], axis) for node, axis in side]
+                for side, origins in zip(members, self._origins, strict=True)
+            ]
+            for ours, theirs in unique_pairs(*known):
+                sizes.agree(ours.size, theirs.size)
+
+    def twins(self, olds: list[Strand], news: list[Strand]) -> dict[Strand, Strand] | None:
+        """For each new strand, the old one: by where they come from, or else by their order."""
+        if sorted(each.size for each in olds) != sorted(each.size for each in news):
+            return None
+        twins: dict[Strand, Strand] = {}
+        known = [
+            {strand: origins(strand.operand) for strand in side}
+            for side, origins in zip((olds, news), self._origins, strict=True)
+        ]
+
+        def take(old: Strand, new: Strand) -> None:
+            twins[new] = old
+            del known[0][old], known[1][new]
+
+        # An input's elements count as positions unless a layer reads them as they come.
+        for sort in (_sort, lambda strand: strand.size if strand.route else strand):
+            for level in range(len(self._origins[0](None))):
+                keyed = ([((sort(s), k[level]), s) for s, k in side.items()] for side in known)
+                for pair in list(unique_pairs(*keyed)):
+                    take(*pair)
+        for nearest in (slice(-1, None), slice(0)):  # Those from the same weights, and then any.
+            groups: dict[Hashable, tuple[list[Strand], ...]] = defaultdict(lambda: ([], []))
+            for number, side in enumerate(known):
+                for strand in (each for each in side if each.route):
+                    groups[(strand.size, *side[strand][nearest])][number].append(strand)
+            for pair in (each for group in groups.values() for each in _by_traits(*group)):
+                take(*pair)
+        for new in list(known[1]):
+            alike = [each for each in known[0] if each.size == new.size]
+            take(min(alike, key=lambda each: _sort(each) != _sort(new)), new)
+        return twins
+
+
+def _sort(strand: Strand) -> tuple[int, str]:
+    return strand.size, strand.source if isinstance(strand.source, str) else "channel"
+
+
+def _traits(strand: Strand) -> frozenset[Hashable]:
+    operands = (source.members[number][0] for source, number in strand.route)
+    return frozenset(each for node in operands for each in _steps(node))
+
+
+def _steps(node: Node | None, depth: int = DEEPEST_TRAIT) -> Iterator[Hashable]:
+    """What is done on the way from the nearest weights, however the axes are arranged."""
+    if node is None or not depth or any(x.depends is Depends.WEIGHTS for x in node.inputs):
+        return
+    match node.op, node.arguments:
+        case ("slice", (_, ("slice", start, *_))) | ("item", (start,)):
+            yield "from", start
+        case op, arguments if op not in LAYOUT:
+            yield from (op, (op, arguments))
+    for each in node.inputs:
+        if each.depends:
+            yield from _steps(each, depth - 1)
+
+
+def _by_traits(olds: list[Strand], news: list[Strand]) -> list[tuple[Strand, Strand]]:
+    """Pair respelt operands by what each alone of its concatenation goes through."""
+    if min(len(olds), len(news)) < 2:
+        return []
+    traits = [[(x, s) for s in side for x in _traits(s)] for side in (olds, news)]
+    pairs = list(dict.fromkeys(unique_pairs(*traits)))
+    if any(len(set(side)) < len(pairs) for side in zip(*pairs)):
+        raise Unclear("the operands of a concatenation that it reads have changed in part")
+    paired = {strand for pair in pairs for strand in pair}
+    rest = ({_traits(s) for s in x if s not in paired} for x in (olds, news))
+    if all(len(kinds) > 1 for kinds in rest):
+        raise Unclear("the operands of a concatenation that it reads cannot be told apart")
+    return pairs
