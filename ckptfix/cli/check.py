@@ -17,7 +17,12 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("files", metavar="FILE", nargs="*", help="look only at the changes to these files")
+    add(
+        "files",
+        metavar="FILE",
+        nargs="*",
+        help="look only at the changes to these files or folders",
+    )
     add("--against", "--from-ref", metavar="REV", help="the earlier revision (default: HEAD)")
     add("--to-ref", metavar="REV", help="the later revision (default: the work tree)")
     add("--staged", action="store_true", help="check what is staged, as a git hook does anyway")
@@ -27,6 +32,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace, output: Output) -> int:
     from ckptfix.migrations.checking import check
     from ckptfix.migrations.repository import git
+    from ckptfix.migrations.repository.settings import from_top
 
     top = git.find_top()
     against, to = arguments.against, arguments.to_ref
@@ -35,10 +41,7 @@ def run(arguments: Namespace, output: Output) -> int:
     is_hook = "GIT_INDEX_FILE" in os.environ  # Git sets it for the hooks of a commit.
     if to is None and (arguments.staged or is_hook):
         to = git.INDEX
-    files = [
-        os.path.relpath(os.path.realpath(x), top).replace(os.sep, "/") for x in arguments.files
-    ]
-    verdict = check(top, against, to, files)
+    verdict = check(top, against, to, [from_top(each, top) for each in arguments.files])
     views = _views(verdict)
     advice = _advice(verdict, against)
     findings = _findings(verdict, views, advice, os.path.relpath(top))

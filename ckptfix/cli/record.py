@@ -62,6 +62,7 @@ def run(arguments: Namespace, output: Output) -> int:
         )
         views = {model.subject: views[model.subject] for model, _ in done.models if not reasons}
     notes = [(x.position, x.message) for x in recording.survey.notes.values()]
+    notes += [(at, f"not checked: {why}") for at, why in recording.survey.reach.unreadable.items()]
     lines = [("note", f"{place(at)}: {text}" if at else text) for at, text in notes]
     lines += _summary(done) if done else ()
     path = os.path.relpath(done.path) if done and done.path else None

@@ -6,12 +6,12 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from ckptfix.errors import Position
+from ckptfix.errors import BadInput, Position
 from ckptfix.migrations.repository import git
 from ckptfix.migrations.repository.git import Change, Tree
 from ckptfix.migrations.repository.numbering import SUFFIX, check_numbers, migration_names
 from ckptfix.migrations.repository.reach import Reach
-from ckptfix.migrations.repository.settings import Settings, read_settings
+from ckptfix.migrations.repository.settings import Settings, check_models, read_settings
 
 if TYPE_CHECKING:
     from ckptfix.migrations.history import History
@@ -33,8 +33,14 @@ class Verdict(NamedTuple):
 def check(top: Path, against: str | None, to: str | None, files: Collection[str] = ()) -> Verdict:
     """Judge the change from `against` to a revision, to `git.INDEX`, or to the work tree."""
     settings, change = read_settings(top), git.change(top, against, to)
+    check_models(top, settings)
     if change is None:
         return Verdict()
+    for path in files:
+        is_there = (top / path).exists() or change.old.read(path) or change.new.read(path)
+        if path.split("/")[0] == ".." or not is_there:
+            raise BadInput(path, "the repository has no such file or folder", "check the path")
+    files = () if "." in files else files
     verdict = _check(change, settings, files)
     if change.merging and not verdict.passed:  # What the other branch brings was judged there.
         other = _check(Change(change.merging, change.new), settings, files)

@@ -23,7 +23,7 @@ from ckptfix.migrations.repository import git
 from ckptfix.migrations.repository.git import Change, Tree
 from ckptfix.migrations.repository.numbering import SUFFIX, check_numbers, number_of
 from ckptfix.migrations.repository.reach import Reach, Subject
-from ckptfix.migrations.repository.settings import Settings, read_settings
+from ckptfix.migrations.repository.settings import Settings, check_models, read_settings
 from ckptfix.migrations.survey import Survey
 from ckptfix.plan import Answers, Plan
 from ckptfix.plans.summary import summarise
@@ -53,6 +53,7 @@ class Recorded:
 class Recording:
     def __init__(self, top: Path, against: str | None) -> None:
         self.top, self.settings = top, read_settings(top)
+        check_models(top, self.settings)
         change = git.change(top, against, None)
         if change is None:
             raise Refusal(str(top), "there is no commit to compare with", "commit the model first")
@@ -103,6 +104,8 @@ class Recording:
                 names = str(model.subject.new), str(model.subject.old), self._known_as(model)
                 entries.append(Entry(*names, found.rewrite, *reasons))
                 learned.append((model, found))
+        if not entries:
+            self._check_all_was_seen()
         folder, path = self.top / self.settings.migrations, None
         if entries:
             number = max((each.number for each in self.history.migrations), default=0) + 1
@@ -115,6 +118,18 @@ class Recording:
         for each in removed:
             Path(each).unlink()
         return Recorded(learned, path, removed)
+
+    def _check_all_was_seen(self) -> None:
+        """Only then is it known that there is nothing to record."""
+        survey, remedy = self.survey, "correct that, or add the file to `exclude` in the settings"
+        for position, why in survey.reach.unreadable.items():
+            if survey.reach.script(self.change.new, position.path) is None:
+                raise BadInput(position, f"it cannot be parsed: {why}", remedy)
+            cause = f"its earlier version cannot be parsed: {why}"
+            raise Refusal(position.path, cause, "name a sound revision with --against")
+        for subject, note in survey.notes.items():
+            if subject not in survey.pairs:
+                raise Refusal(note.position or subject.new.path, note.message, remedy)
 
     def _is_served(self, model: Model, entries: list[Entry]) -> bool:
         """A factory needs no entry if that of its class gives its plan."""

@@ -247,6 +247,38 @@ def test_bad_settings_are_named(project, text):
     assert done.code == 2 and done.err.startswith("error: pyproject.toml: ")
 
 
+@pytest.mark.parametrize(
+    ("model", "code"),
+    [("./model.py::Net", 1), ("model.py :: Net", 1), ("model.py::Nt", 2), ("nope.py::Net", 2)],
+)
+def test_a_break_never_passes_for_the_way_that_a_model_is_named(project, refactors, model, code):
+    project.write("pyproject.toml", f"[tool.ckptfix]\nmodels = ['{model}']\n")
+    project.edit(*refactors["rename"])
+
+    assert project.run("check").code == code
+    assert (project.run("record").code, len(project.migrations)) == (
+        (2, 0) if code == 2 else (0, 1)
+    )
+
+
+def test_a_folder_stands_for_its_files_and_a_wrong_path_is_named(package):
+    package.edit("self.mlp", "self.body", name="nets/tower.py")
+
+    paths = [".", "nets", "nets/", "nets/parts", "net", "nets/towre.py", ".."]
+    assert [package.run("check", each).code for each in paths] == [1, 1, 1, 0, 2, 2, 2]
+
+
+@pytest.mark.parametrize("slip", ["self.heads = (", "raise NotImplementedError"])
+def test_a_model_that_cannot_be_read_is_not_nothing_to_record(project, refactors, slip):
+    project.edit(*refactors["rename"])
+    project.record()
+    project.edit("self.heads = heads", slip)
+
+    done = project.run("record")
+
+    assert done.code and done.err.startswith("error: model.py") and project.migrations
+
+
 def test_paths_and_keys_are_escaped_for_github(repository):
     name, key = "a,b:c%d\n::error::x.py", "100%\\n::error::"
     script = """

@@ -51,8 +51,11 @@ class Reach:
         self._scripts: dict[tuple[Tree, str | None], Definitions | None] = {}
         self._is_model = Ancestry(change.new.top).may_be_model
         changes = change.new.changes_since(change.base)
+        named = tuple(f"{each}/" for each in files) or ""  # Each is a file or a folder.
         self._edits = [
-            (old, new) for old, new in changes if old and (not files or {old, new} & {*files})
+            (old, new)
+            for old, new in changes
+            if old and any(f"{each}/".startswith(named) for each in (old, new or old))
         ]
         self._arrivals = [new for _, new in changes if new]
         self._old_paths = {new: old for old, new in self._edits}
