@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any
 
-from ckptfix.errors import Position, Refusal
+from ckptfix import usage
+from ckptfix.errors import BadInput, Position, Refusal
 from ckptfix.recipes import Recipe, Shape, Take
 
 if TYPE_CHECKING:
@@ -122,6 +123,7 @@ class Plan:
         """Write the plan as JSON. An earlier plan at `path` is replaced, but no other file."""
         from ckptfix.plans.files import save
 
+        usage.check(path=path)
         save(self, fspath(path))
 
     @staticmethod
@@ -129,6 +131,7 @@ class Plan:
         """Read a saved plan, and check that it is sound."""
         from ckptfix.plans.files import load
 
+        usage.check(path=path)
         return load(fspath(path))
 
     def reverse(self) -> Plan:
@@ -141,16 +144,21 @@ class Plan:
         """One plan that does this one's work and then the other's."""
         from ckptfix.plans.compose import compose
 
+        if not isinstance(other, Plan):
+            raise BadInput("other", usage.instead(other), "give a Plan, as Plan.load returns")
         return compose(self, other)
 
     def apply(self, src: PathName, dst: PathName | None = None, **options: Any) -> Report:
-        """Rewrite a checkpoint. The options are the fields of `ckptfix.fix.Options`."""
+        """Rewrite a checkpoint. The options are those of `ckptfix.fix` for writing."""
         from ckptfix.fix import Options, apply
 
+        usage.check_names(options, usage.WRITING)
+        usage.check(src=src, dst=dst, **options)
         return apply(self, src, dst, Options(**options))
 
     def convert(self, state_dict: Mapping[str, Any]) -> dict[str, Any]:
         """The new model's state dict, from the old one's tensors in memory."""
         from ckptfix.fix import convert
 
+        usage.check_state(state_dict)
         return convert(self, state_dict)

@@ -23,11 +23,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace, output: Output) -> int:
-    from ckptfix import comparing
+    from ckptfix import comparing, usage
     from ckptfix.cli import questions
     from ckptfix.cli.plan_view import PlanView
     from ckptfix.plan import Answers
 
+    usage.check_models(arguments.old, arguments.new)
     answers, saved = options.answers(arguments), arguments.output
     context = options.context(arguments, arguments.checkpoint)
     comparisons = comparing.compare(arguments.old, arguments.new, context, answers.drop)
