@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,7 +14,7 @@ from ckptfix.errors import BadInput, CkptfixError
 from ckptfix.rewriting.paths import is_on_hub
 
 if TYPE_CHECKING:
-    from ckptfix.plan import Plan
+    from ckptfix.plan import PathName, Plan
     from ckptfix.rewriting.copying import Progress
 
 
@@ -23,9 +23,22 @@ class Outcome:
     """What became of one checkpoint. With no report and no error, an earlier run wrote it."""
 
     src: str
-    dst: str
+    dst: str | None  # None for a dry run that names no output.
     report: fix.Report | None = None
     error: CkptfixError | None = None
+
+    @staticmethod
+    def of(
+        src: PathName,
+        dst: str | None,
+        options: fix.Options,
+        result: fix.Report | CkptfixError | None,
+    ) -> Outcome:
+        name = os.fspath(src)
+        dst = name if options.in_place else dst
+        if isinstance(result, CkptfixError):
+            return Outcome(name, dst, error=result)
+        return Outcome(name, dst, result)
 
 
 def destinations(sources: Sequence[str], folder: str) -> dict[str, str]:
@@ -48,26 +61,34 @@ def destinations(sources: Sequence[str], folder: str) -> dict[str, str]:
 
 
 def rewrite_one(
-    plan: Plan, src: str, dst: str | None, options: fix.Options, progress: Progress | None
+    plan: Plan, src: PathName, dst: str | None, options: fix.Options, progress: Progress | None
 ) -> Outcome:
     """Rewrite one checkpoint of many: a failure is an outcome, and leaves the rest to go on."""
     try:
-        if dst is None:
-            return Outcome(src, src, fix.apply(plan, src, None, options, progress))
-        return Outcome(src, dst, _rewrite_into(plan, src, dst, options, progress))
+        with fix.opened(src) as source:
+            if dst is None:
+                return Outcome.of(
+                    src, dst, options, fix.apply(plan, source, dst, options, progress)
+                )
+            return Outcome.of(
+                src, dst, options, _rewrite_into(plan, source, dst, options, progress)
+            )
     except CkptfixError as error:
-        return Outcome(src, dst or src, error=error)
+        return Outcome.of(src, dst, options, error)
 
 
 def _rewrite_into(
-    plan: Plan, src: str, dst: str, options: fix.Options, progress: Progress | None
+    plan: Plan, src: PathName, dst: str, options: fix.Options, progress: Progress | None
 ) -> fix.Report | None:
     saved = _time_of_saving(src)
-    if not options.force and _is_finished(dst, saved, options.stamp or plan.identity()):
-        return None
+    with suppress(OSError, CkptfixError):
+        # An output has its source's time, so neither can have changed unseen.
+        is_as_old = not options.force and saved in (os.stat(dst).st_mtime_ns, None)
+        if is_as_old and fix.is_output(plan, src, dst, options):
+            return None
     folder = Path(dst).parent
     if options.dry_run and not folder.exists():
-        return fix.apply(plan, src, None, replace(options, in_place=True))
+        return fix.apply(plan, src, None, options)
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -80,15 +101,7 @@ def _rewrite_into(
     return report
 
 
-def _is_finished(dst: str, saved: int | None, stamp: str) -> bool:
-    """An output has its plan's stamp and its source's time, so neither can have changed unseen."""
-    try:
-        return saved in (None, os.stat(dst).st_mtime_ns) and fix.read_stamp(dst) == stamp
-    except (OSError, CkptfixError):
-        return False
-
-
-def _time_of_saving(src: str) -> int | None:
+def _time_of_saving(src: PathName) -> int | None:
     if is_on_hub(src):
         return None
     files = [Path(src), *Path(src).rglob("*")]

@@ -12,20 +12,20 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ckptfix.collector import seldom_collecting
 from ckptfix.errors import Refusal
-from ckptfix.formats.checkpoint import Checkpoint, Unsupported, identity_in
+from ckptfix.formats.checkpoint import Checkpoint, Unsupported
 from ckptfix.formats.detection import Sources
 from ckptfix.formats.tensor import forget_blocks
-from ckptfix.rewriting import paths
-from ckptfix.rewriting.options import Options, Report
-from ckptfix.rewriting.paths import PathName, is_checkpoint
+from ckptfix.rewriting import paths, stamps
+from ckptfix.rewriting.options import Journey, Options, Report
+from ckptfix.rewriting.paths import is_checkpoint
 from ckptfix.rewriting.tree import all_tensors
 
 if TYPE_CHECKING:
     from ckptfix.model import Evidence
-    from ckptfix.plan import Plan
+    from ckptfix.plan import PathName, Plan
     from ckptfix.recipes import Shape
     from ckptfix.rewriting.copying import Progress
-    from ckptfix.rewriting.rewrite import Outcome
+    from ckptfix.rewriting.rewrite import Edits
 
 __all__ = [
     "Contents",
@@ -36,7 +36,10 @@ __all__ = [
     "check_paths",
     "convert",
     "describe",
+    "is_applied",
     "is_checkpoint",
+    "is_output",
+    "journeys",
     "opened",
     "read_stamp",
     "survey",
@@ -90,13 +93,19 @@ def describe(src: PathName) -> Contents:
     """List every tensor in a checkpoint."""
     with _read(src) as (checkpoint, _, _):
         tensors = {key: Entry(t.shape, t.dtype) for key, t in all_tensors(checkpoint.root)}
-        return Contents(checkpoint.format, tensors, identity_in(checkpoint.stamp))
+        return Contents(checkpoint.format, tensors, stamps.last_plan(checkpoint))
 
 
 def read_stamp(src: PathName) -> str | None:
-    """The stamp of the last rewrite, if the checkpoint has not been saved again since."""
+    """The identity of the last plan applied, if the checkpoint has not been saved again since."""
     with _read(src) as (checkpoint, _, _):
-        return identity_in(checkpoint.stamp)
+        return stamps.last_plan(checkpoint)
+
+
+def journeys(src: PathName, key: str | None = None) -> dict[str, Journey]:
+    """For each place under `key` that has a history of its own, the upgrade that came last."""
+    with _read(src) as (checkpoint, _, _):
+        return dict(stamps.journeys(checkpoint, key))
 
 
 def survey(src: PathName, key: str | None = None) -> Evidence:
@@ -125,36 +134,63 @@ def apply(
     plan.require_complete()
     target = paths.destination(src, dst, options)
     with _read(src) as (checkpoint, path, sources):
-        output, outcome = _edited(checkpoint, plan, path, target, options)
-        members = output.members(sources.status_for(path, output), outcome.touched)
+        output, edits = _edited(checkpoint, plan, path, target, options)
+        members = output.members(sources.status_for(path, output), edits.touched)
         size = estimated_size(output, sources)
-        if not options.dry_run and not (outcome.up_to_date and options.in_place):
+        if not options.dry_run and not (edits.up_to_date and options.in_place):
             size = write(target, members, size, sources, options, progress)
-        return outcome.report(output.format, size)
+        return edits.report(output.format, size)
 
 
 def _edited(
     checkpoint: Checkpoint, plan: Plan, src: Path, dst: Path, options: Options
-) -> tuple[Checkpoint, Outcome]:
+) -> tuple[Checkpoint, Edits]:
     """What is to be written: the checkpoint with its tree rewritten, or one in another format."""
     from ckptfix.rewriting.changes import Changes
     from ckptfix.rewriting.conversion import convert_to, target_format
-    from ckptfix.rewriting.rewrite import Outcome, rewrite
-    from ckptfix.rewriting.stamps import current_stamp, next_stamp
+    from ckptfix.rewriting.rewrite import Edits, rewrite
+    from ckptfix.rewriting.stamping import Stamping
 
-    identity = plan.identity() if options.stamp is None else options.stamp
     changes = Changes(plan)
-    before = current_stamp(checkpoint, identity, changes)
-    stamp = next_stamp(before, identity, options.key)
-    up_to_date = stamp == before
+    stamping = Stamping(checkpoint, changes, options)
+    left_to_do = changes.already_made() if stamping.is_applied else changes
     if not options.in_place and (name := target_format(checkpoint, src, dst, changes)):
-        left_to_do = changes.already_made() if up_to_date else changes
-        checkpoint, outcome = convert_to(name, checkpoint, left_to_do, options)
-        stamp = identity
+        checkpoint, edits = convert_to(name, checkpoint, left_to_do, options)
+        checkpoint.stamp = stamping.converted()
     else:
-        outcome = Outcome() if up_to_date else rewrite(checkpoint, changes, options)
-    checkpoint.stamp, outcome.up_to_date = stamp, up_to_date
-    return checkpoint, outcome
+        edits = Edits() if stamping.is_up_to_date else rewrite(checkpoint, left_to_do, options)
+        files = checkpoint.stamped_files()
+        for name, stamp in stamping.after().items():
+            files[name].stamp = stamp
+    edits.up_to_date = stamping.is_up_to_date
+    return checkpoint, edits
+
+
+def is_applied(plan: Plan, src: PathName, options: Options) -> bool:
+    """Whether the stamps show that `src` has had the plan."""
+    from ckptfix.rewriting.changes import Changes
+    from ckptfix.rewriting.stamping import Stamping
+
+    with _read(src) as (checkpoint, _, _):
+        return Stamping(checkpoint, Changes(plan), options).is_applied
+
+
+def is_output(plan: Plan, src: PathName, dst: PathName, options: Options) -> bool:
+    """Whether `dst` has the stamps that `apply` would give it."""
+    from ckptfix.rewriting.changes import Changes
+    from ckptfix.rewriting.conversion import target_format
+    from ckptfix.rewriting.stamping import Stamping
+
+    with _read(src) as (checkpoint, path, _), _read(dst) as (output, _, _):
+        changes = Changes(plan)
+        stamping = Stamping(checkpoint, changes, options)
+        if target_format(checkpoint, path, Path(dst), changes):
+            return output.stamp == stamping.converted()
+        wanted = set(stamping.after().values()) - {None}
+        found, copied = (
+            {x.stamp for x in y.stamped_files().values()} for y in (output, checkpoint)
+        )
+        return bool(found & wanted) and found <= wanted | copied
 
 
 def convert(plan: Plan, state_dict: Mapping[str, Any]) -> dict[str, Any]:

@@ -95,6 +95,9 @@ def _dispatch(words: list[str], output: Output) -> int:
     if words[0] == "--version":
         print(f"ckptfix {__version__}")
         return 0
+    count = 2 if words[0] == "--format" else int(words[0].startswith("--format="))
+    if count and words[count:] and words[count] in COMMANDS:  # Every command takes it.
+        words.insert(0, words.pop(count))
     if words[0] not in COMMANDS and words[0].isalpha():  # A script's name has a dot.
         raise BadInput(words[0], "there is no such command", f"use one of {', '.join(COMMANDS)}")
     name = words.pop(0) if words[0] in COMMANDS else "fix"

@@ -32,15 +32,16 @@ def run(arguments: Namespace, output: Output) -> int:
 
 
 def _fix(source: PathName, arguments: Namespace, output: Output) -> int:
-    from ckptfix import comparing, fix
+    from ckptfix import comparing, fix, usage
     from ckptfix.batch import Outcome
     from ckptfix.cli import questions, report_view
     from ckptfix.cli.plan_view import PlanView
     from ckptfix.cli.progress import progress_bar
 
     src, dst = arguments.src, arguments.dst
-    writing = options.writing(arguments, dst)
+    writing = options.writing(arguments)
     gate = verify.Gate.wanted(arguments)
+    usage.check_models(arguments.old, arguments.new)
     fix.check_paths(src, dst, writing)
     context, answers = options.context(arguments, source), options.answers(arguments)
     comparison = comparing.compare_one(arguments.old, arguments.new, source, context, answers)
@@ -57,7 +58,7 @@ def _fix(source: PathName, arguments: Namespace, output: Output) -> int:
     if gate:
         writing = gate.guarding(plan, writing)
     with progress_bar(dst or src) as progress:
-        outcome = Outcome(src, dst or src, fix.apply(plan, source, dst, writing, progress))
+        outcome = Outcome.of(src, dst, writing, fix.apply(plan, source, dst, writing, progress))
     dry_run, verdict = writing.dry_run, gate.verdict if gate else None
     output.result(
         text=chain(view.text(), verify.text(verdict), report_view.text(outcome, dry_run)),

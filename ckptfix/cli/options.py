@@ -39,7 +39,8 @@ def add_writing(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("writing").add_argument
     add("--dry-run", action="store_true", help="check everything, and write nothing")
     add("--in-place", action="store_true", help="replace the source, in place of an output")
-    add("--force", action="store_true", help="replace an output that is already there")
+    add("--force", action="store_true", help="replace a checkpoint that is already there")
+    add("--again", action="store_true", help="rearrange what an earlier run has changed")
     add("--strip-prefix", action="store_true", help="remove 'module.' and its like from keys")
     add("--drop-optimizer", action="store_true", help="leave out all optimizer state")
     add("--jobs", metavar="N", type=_count, default=1, help="shards to write side by side")
@@ -60,19 +61,20 @@ def answers(arguments: Namespace) -> Answers:
     return Answers(*(tuple(each or ()) for each in given))
 
 
-def writing(arguments: Namespace, dst: str | None) -> Options:
-    """From the options of `add_writing` and `add_finding`. A dry run needs no output."""
+def writing(arguments: Namespace) -> Options:
+    """From the options of `add_writing` and `add_finding`."""
     from ckptfix.fix import Options
 
     return Options(
         force=arguments.force,
-        in_place=arguments.in_place or (arguments.dry_run and dst is None),
+        in_place=arguments.in_place,
         dry_run=arguments.dry_run,
         partial=arguments.partial,
         key=arguments.key,
         strip_prefix=arguments.strip_prefix,
         drop_optimizer=arguments.drop_optimizer,
         jobs=arguments.jobs,
+        again=arguments.again,
     )
 
 

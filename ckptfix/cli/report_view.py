@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 
 from ckptfix.batch import Outcome
-from ckptfix.cli.output import Finding, Line, error_data, plural
+from ckptfix.cli.output import Finding, Line, error_data
 
 _STATUS_STYLES = {"written": "bold green", "failed": "bold red"}
 
@@ -49,17 +49,21 @@ def _details(outcome: Outcome, dry_run: bool) -> str:
     report = outcome.report
     if outcome.error:
         return outcome.src
+    dst = outcome.dst or f"a new checkpoint from {outcome.src}"
     if report is None:
-        return outcome.dst
+        return dst
     if report.up_to_date:
-        copied = "" if dry_run or outcome.dst == outcome.src else f"; copied to {outcome.dst}"
-        return f"{outcome.src} has had this plan applied already{copied}"
+        return f"{outcome.src} has had this plan applied already{copied(outcome, dry_run)}"
     parts = [report.format, size(report.bytes)]
     if any(report.copies):
         parts.append("model at " + " and ".join(copy or "the top" for copy in report.copies))
     if report.optimizers:
-        parts.append(f"state of {plural(len(report.optimizers), 'optimizer')} carried along")
-    return f"{outcome.dst} ({', '.join(parts)})"
+        parts.append("optimizer state carried along")
+    return f"{dst} ({', '.join(parts)})"
+
+
+def copied(outcome: Outcome, dry_run: bool) -> str:
+    return "" if dry_run or outcome.dst == outcome.src else f"; copied to {outcome.dst}"
 
 
 def size(count: float) -> str:

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import os
+import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from ckptfix.cli import options
-from ckptfix.cli.output import Finding, Line, Output
+from ckptfix.cli import many, options
+from ckptfix.cli.output import Line, Output
 from ckptfix.errors import BadInput
 
 if TYPE_CHECKING:
     from ckptfix.migrations.checkpoints import Upgraded
+    from ckptfix.migrations.history import History
+    from ckptfix.rewriting.copying import Progress
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -33,61 +36,51 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace, output: Output) -> int:
-    from ckptfix.batch import destinations
-    from ckptfix.cli import report_view
-    from ckptfix.cli.progress import progress_bar
     from ckptfix.config import read_config
     from ckptfix.migrations.checkpoints import upgrade_file
     from ckptfix.migrations.history import History
     from ckptfix.migrations.upgrading import Request
 
-    folder, dry_run = arguments.output, arguments.dry_run
-    if bool(folder) == arguments.in_place and (folder or not dry_run):
-        raise BadInput(
-            "ckptfix upgrade", "it needs one place to write", "give -o DIR or --in-place"
-        )
+    if not (arguments.output or arguments.in_place or arguments.dry_run):
+        raise BadInput("ckptfix upgrade", "it needs a place to write", "give -o DIR or --in-place")
+    places, writing = many.places("ckptfix upgrade", arguments), options.writing(arguments)
     history = History.load(arguments.migrations or _usual_folder())
     start, end = (x and history.number(x) for x in (arguments.start, arguments.end))
-    values = {**(read_config(arguments.config) if arguments.config else {}), **dict(arguments.set)}
-    request = Request(start, end, arguments.model, values)
-    places = destinations(arguments.paths, folder) if folder else dict.fromkeys(arguments.paths)
-    results = []
-    for src, dst in places.items():
-        with progress_bar(dst or src) as progress:
-            writing = options.writing(arguments, dst)
-            results.append(upgrade_file(history, request, src, dst, writing, progress))
-        if error := results[-1].outcome.error:
-            output.error(error)
-    output.result(
-        text=(line for each in results for line in _text(each, dry_run)),
-        data=lambda: {
-            "checkpoints": [
-                {**report_view.data(each.outcome, dry_run), **_data(each)} for each in results
-            ]
-        },
-        findings=(
-            Finding("info", each.outcome.src, "".join(text for text, _ in line))
-            for each in results
-            for line in _text(each, dry_run)
-        ),
-    )
-    return max((x.outcome.error.exit_code for x in results if x.outcome.error), default=0)
+    config = read_config(arguments.config) if arguments.config else {}
+    request = Request(start, end, arguments.model, dict(arguments.set), config)
+    _check_names(request.values, history)
+
+    def upgrade(src: str, dst: str | None, progress: Progress | None) -> many.Result:
+        result = upgrade_file(history, request, src, dst, writing, progress)
+        return many.Result(result.outcome, list(_text(result, arguments.dry_run)), _data(result))
+
+    return many.finish(many.each(places, upgrade, output), arguments.dry_run, output)
+
+
+def _check_names(names: Iterable[str], history: History) -> None:
+    """A misspelt name would leave the value to a config, or to nothing."""
+    known = {name for lineage in history.lineages for name in lineage.arguments()}
+    lists = {re.sub(r"(_\d+)+$", "", name) for name in known}
+    for name in names:
+        if name not in known | lists:
+            remedy = f"name one of {', '.join(sorted(known))}" if known else "leave it out"
+            raise BadInput(f"--set {name}", "no migration depends on such an argument", remedy)
 
 
 def _text(result: Upgraded, dry_run: bool) -> Iterator[Line]:
     from ckptfix.cli import report_view
 
     outcome, upgrade = result
-    if upgrade is None or outcome.error:
-        return
-    if upgrade.plan is None:
-        copied = "" if dry_run or outcome.dst == outcome.src else f"; copied to {outcome.dst}"
+    if upgrade and outcome.report and outcome.report.up_to_date:
+        copied = report_view.copied(outcome, dry_run)
         yield [("up to date: ", "bold"), (f"{outcome.src} is {upgrade}{copied}", "")]
         return
-    yield [(f"{outcome.src}: ", "bold"), (str(upgrade), "")]
-    if fresh := upgrade.plan.fresh:
-        more = f" and {len(fresh) - 1} more" if fresh[1:] else ""
-        yield [("note: ", "bold"), (f"left for the new code to initialise: {fresh[0]}{more}", "")]
+    if upgrade and not outcome.error:
+        yield [(f"{outcome.src}: ", "bold"), (str(upgrade), "")]
+        if fresh := upgrade.plan and upgrade.plan.fresh:
+            more = f" and {len(fresh) - 1} more" if fresh[1:] else ""
+            note = f"left for the new code to initialise: {fresh[0]}{more}"
+            yield [("note: ", "bold"), (note, "")]
     yield from report_view.text(outcome, dry_run)
 
 

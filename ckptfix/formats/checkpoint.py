@@ -12,7 +12,6 @@ from ckptfix.formats.tensor import Tensor
 
 MAX_INDEX = 256 << 20  # Bytes of names and structure, as opposed to tensors' data.
 STAMP = "ckptfix"
-STAMP_KEY = "\n--key "  # Stands before each place that a stamp is limited to.
 _TRAILER = b"\nckptfix stamp: "
 
 
@@ -55,9 +54,9 @@ class Checkpoint:
     # Paddle saves a model and its optimizer as two files. This is the one that was not named.
     companion: Checkpoint | None = field(default=None, kw_only=True)
 
-    def by_stamp(self) -> dict[str | None, dict[str, Any]]:
-        """The roots of its files by name, for each of their stamps. Only folders have several."""
-        return {self.stamp: {"": self.root}}
+    def stamped_files(self) -> dict[str, Checkpoint]:
+        """Whatever has a stamp of its own, by its entry in the root. Only folders have several."""
+        return {"": self}
 
     def members(self, like: os.stat_result, touched: Collection[str]) -> dict[str, Member]:
         """What to write, by relative path. `touched` names the edited entries of the root."""
@@ -92,10 +91,6 @@ def spell_dtype(table: Mapping[str, _Spelling], tensor: Tensor, format_name: str
             "give the output the extension of the source",
         )
     return table[tensor.dtype]
-
-
-def identity_in(stamp: str | None) -> str | None:
-    return stamp and stamp.split(STAMP_KEY)[0]
 
 
 def stamp_trailer(stamp: str | None) -> bytes:

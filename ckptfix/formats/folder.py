@@ -48,11 +48,20 @@ class Folder(Checkpoint):
     listing: dict[Path, os.stat_result] = field(default_factory=dict)
     parts: list[_Part] = field(default_factory=list)
 
-    def by_stamp(self) -> dict[str | None, dict[str, Any]]:
-        roots: dict[str | None, dict[str, Any]] = {}
-        for part in self.parts:
-            roots.setdefault(part.checkpoint.stamp, {})[part.name.as_posix()] = part.checkpoint.root
-        return roots
+    def stamped_files(self) -> dict[str, Checkpoint]:
+        several = len(self.parts) > 1
+        return {part.name.as_posix() if several else "": part.checkpoint for part in self.parts}
+
+    def files_unlike(self, other: Path) -> list[str]:
+        """The files that a rewrite of another folder would have no successor for."""
+        is_single = len(self.parts) == 1 and self.parts[0].name.parent == Path()
+        succeeded = (part for part in self.parts if is_single or (other / part.name).exists())
+        own = {name for part in succeeded for name in part.files}
+        return [
+            name.as_posix()
+            for name, status in self.listing.items()
+            if not (stat.S_ISDIR(status.st_mode) or name in own or (other / name).is_file())
+        ]
 
     def members(self, like: os.stat_result, touched: Collection[str]) -> dict[str, Member]:
         members: dict[str, Member] = {}
@@ -70,7 +79,6 @@ class Folder(Checkpoint):
         return members | {"": Member(None, like)}
 
     def _rewritten(self, part: _Part) -> dict[str, Member]:
-        part.checkpoint.stamp = self.stamp
         own = part.checkpoint.members(self.listing[part.name], ())
         members = {str(part.name.with_name(n) if n else part.name): m for n, m in own.items()}
         if part.adapter:

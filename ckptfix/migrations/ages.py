@@ -77,6 +77,20 @@ def sightings(lineages: Sequence[Lineage], states: Sequence[State]) -> list[Sigh
     return fitting + misfits
 
 
+def is_mixed(seen: Sighting, states: Sequence[State]) -> bool:
+    """Whether another copy of the model is of another age, and would be passed over."""
+    others = (
+        x for state in states if state != seen.state for x in sightings([seen.lineage], [state])
+    )
+    own = seen.state.items()
+    return any(
+        each.ages and set(each.ages).isdisjoint(seen.ages)
+        for each in others
+        # One state dict is read both with and without its scalars.
+        if any(shape != () for _, shape in own ^ each.state.items())
+    )
+
+
 def _overlap(first: Sighting, second: Sighting) -> bool:
     return 2 * len(first.state.items() & second.state.items()) > len(first.state)
 

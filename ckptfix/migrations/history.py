@@ -50,6 +50,15 @@ class Lineage:
         """What `--from` and `--to` call an age."""
         return self.steps[age - 1].migration.name if age else "0"
 
+    def code(self, age: int) -> str:
+        """The model at an age, as `fix` takes it."""
+        for step in self.steps[age : age + 1]:
+            return f"{step.migration.parent[:12]}:{step.entry.was}"
+        return self.names[-1]
+
+    def arguments(self) -> set[str]:
+        return {name for step in self.steps for name in step.entry.rewrite.arguments()}
+
     def stamp(self, age: int) -> str:
         """It survives renumbering, but not a migration that is recorded anew with other rules."""
         entries = (files.encode_entry(step.entry) for step in self.steps[: max(age, 1)])
@@ -72,12 +81,14 @@ class History:
 
     @classmethod
     def load(cls, folder: str) -> History:
+        remedy = "name the folder that `ckptfix record` writes to"
         try:
             names = migration_names(each.name for each in Path(folder).iterdir())
+            if not names:
+                raise BadInput(folder, "there are no migrations in this folder", remedy)
             check_numbers(folder, names)
             return cls.of(folder, names, lambda path: Path(path).read_bytes())
         except OSError as error:
-            remedy = "name the folder that `ckptfix record` writes to"
             raise BadInput(folder, f"cannot read migrations: {error.strerror}", remedy) from None
 
     @cached_property

@@ -25,42 +25,52 @@ def route(
     """`start` and `end` differ. Raises `Refusal` unless every step is known to be right."""
     backwards = end < start
     steps = lineage.steps[end:start][::-1] if backwards else lineage.steps[start:end]
-    return along(steps, state, given, where, backwards)
+    return along(steps, state, given, where, backwards, from_source(lineage, start, end))
 
 
 def along(
-    steps: Sequence[Step], state: Mapping[str, Shape], given: Given, where: str, backwards: bool
+    steps: Sequence[Step],
+    state: Mapping[str, Shape],
+    given: Given,
+    where: str,
+    backwards: bool,
+    otherwise: str = "",
 ) -> Plan:
+    """`otherwise` is the remedy for a checkpoint that the steps do not cover."""
     plans: list[Plan] = []
     for step in steps:
-        plans.append(_plan(step, plans[-1].new.shapes if plans else state, given, where, backwards))
+        name, entry = step.migration.name, step.entry
+        if entry.broken:
+            cause = f"{name} broke with earlier checkpoints on purpose ({entry.broken})"
+            stop = f"stop at --to {step.migration.number - 1}, and " * bool(plans and not backwards)
+            remedy = f"{stop}use it with the code of {step.migration.parent[:12]}"
+            raise Refusal(where, cause, remedy)
+        rewrite = entry.rewrite.reverse() if backwards else entry.rewrite
+        if rewrite is None:
+            raise Refusal(where, f"{name} cannot be undone", otherwise)
+        shapes = plans[-1].new.shapes if plans else state
+        try:
+            plans.append(rewrite.plan(shapes, whole_numbers(given), entry.model.partition("::")[2]))
+            _check_conditions(rewrite, given)
+        except Unbound as unbound:
+            raise Refusal(where, *_about_value(name, rewrite, unbound.name, given)) from None
+        except Misfit as misfit:
+            if used := [f"{k}={given[k]!r}" for k in sorted(rewrite.arguments() & given.keys())]:
+                otherwise = f"check {', '.join(used)}, or {otherwise}"
+            raise not_covered(step, misfit, where, otherwise) from None
     return reduce(Plan.then, plans)
 
 
-def _plan(
-    step: Step, state: Mapping[str, Shape], given: Given, where: str, backwards: bool
-) -> Plan:
-    name, entry = step.migration.name, step.entry
-    if entry.broken:
-        cause = f"{name} broke with earlier checkpoints on purpose ({entry.broken})"
-        raise Refusal(where, cause, f"use it with the code of {step.migration.parent[:12]}")
-    rewrite = entry.rewrite.reverse() if backwards else entry.rewrite
-    if rewrite is None:
-        raise Refusal(where, f"{name} cannot be undone", from_source(step, backwards))
-    try:
-        plan = rewrite.plan(state, whole_numbers(given), entry.model.partition("::")[2])
-        _check_conditions(rewrite, given)
-    except Unbound as unbound:
-        cause = f"{name} depends on the model's {unbound.name}, which no shape shows"
-        remedy = f"give it with --set {unbound.name}=N"
-        if unbound.name in rewrite.only_if:
-            pairs = (f"{key}={value!r}" for key, value in rewrite.only_if.items())
-            flags = shlex.join(word for each in pairs for word in ("--set", each))
-            remedy = f"if it is true of this checkpoint, add {flags}"
-        raise Refusal(where, cause, remedy) from None
-    except Misfit as misfit:
-        raise not_covered(step, misfit, where, backwards) from None
-    return plan
+def _about_value(migration: str, rewrite: Rewrite, name: str, given: Given) -> tuple[str, str]:
+    """The cause and the remedy, for an argument that has no usable value."""
+    cause = f"{migration} depends on the model's {name}, which no shape shows"
+    if name in rewrite.only_if:
+        pairs = (f"{key}={value!r}" for key, value in rewrite.only_if.items())
+        flags = shlex.join(word for each in pairs for word in ("--set", each))
+        return cause, f"if it is true of this checkpoint, add {flags}"
+    if name in given:
+        cause = f"{migration} needs a whole number for {name}, not {given[name]!r}"
+    return cause, f"give it with --set {name}=N"
 
 
 def _check_conditions(rewrite: Rewrite, given: Given) -> None:
@@ -71,12 +81,11 @@ def _check_conditions(rewrite: Rewrite, given: Given) -> None:
             raise Misfit(f"its {name} is {given[name]!r}, not {wanted!r}")
 
 
-def not_covered(step: Step, misfit: Misfit, where: str, backwards: bool = False) -> Refusal:
+def not_covered(step: Step, misfit: Misfit, where: str, remedy: str) -> Refusal:
     cause = f"{step.migration.name} was not shown to cover this checkpoint: {misfit}"
-    return Refusal(where, cause, from_source(step, backwards))
+    return Refusal(where, cause, remedy)
 
 
-def from_source(step: Step, backwards: bool) -> str:
-    models = [f"{step.migration.parent[:12]}:{step.entry.was}", step.entry.model]
-    named = shlex.join(model.partition("(")[0] for model in models[:: -1 if backwards else 1])
+def from_source(lineage: Lineage, start: int, end: int) -> str:
+    named = shlex.join(lineage.code(age).partition("(")[0] for age in (start, end))
     return f"work from the source code instead, with `ckptfix {named} SRC DST`"

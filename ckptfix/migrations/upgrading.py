@@ -7,16 +7,21 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from ckptfix import usage
 from ckptfix.errors import Refusal
 from ckptfix.migrations import ages
-from ckptfix.migrations.ages import Sighting
+from ckptfix.migrations.ages import Sighting, State
 from ckptfix.migrations.history import History, Lineage
-from ckptfix.migrations.routes import Given, not_covered, route
+from ckptfix.migrations.routes import Given, from_source, not_covered, route
 from ckptfix.migrations.rules.expansion import whole_numbers
 from ckptfix.migrations.rules.layout import Misfit, Reading
 from ckptfix.model import Evidence
-from ckptfix.plan import PathName, Plan
+from ckptfix.plan import PathName, Plan, Rule, Side
+from ckptfix.plans.folding import grouped
 from ckptfix.recipes import Take
+from ckptfix.rewriting.options import Journey
+
+DEEPEST_SECTION = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +32,7 @@ class Request:
     end: int | None = None
     model: str | None = None
     values: Given = field(default_factory=dict)
+    config: Given = field(default_factory=dict)
 
 
 class Facts(NamedTuple):
@@ -34,7 +40,7 @@ class Facts(NamedTuple):
 
     where: str
     evidence: Evidence
-    stamp: str | None
+    journey: Journey  # Of the upgrade that wrote it.
     count_tensors: Callable[[], int]  # In the whole file, the optimizer's among them.
 
 
@@ -43,6 +49,23 @@ class Upgrade(NamedTuple):
     start: int
     end: int
     plan: Plan | None  # None if there is nothing to do.
+    state: State
+    given: Given
+
+    @property
+    def journey(self) -> Journey:
+        known, used = whole_numbers(self.given), self.lineage.arguments() if self.plan else ()
+        values = {name: known[name] for name in sorted(used) if name in known}
+        return Journey(self.lineage.stamp(self.start), self.lineage.stamp(self.end), values)
+
+    def staying(self) -> Plan:
+        """A plan that keeps every key, for options that have work to do where there is no plan."""
+        layouts = self.lineage.layouts(self.end)
+        found = next(filter(None, (ages.reading(each, self.state) for each in layouts)), None)
+        name = self.lineage.names[-1].partition("::")[2]
+        plain = Side(name, layouts[0].framework, self.state, parameters=tuple(self.state))
+        side = found.side(name) if found else plain
+        return Plan(side, side, {key: Rule(Take(key), "") for key in side.shapes})
 
     def __str__(self) -> str:
         name = self.lineage.names[-1].partition("::")[2]
@@ -56,14 +79,17 @@ def find_upgrade(history: History, facts: Facts, request: Request) -> Upgrade:
     found = ages.sightings(lineages, facts.evidence.states)
     for lineage in lineages:
         # Keys that were left fresh are missing from an upgraded file, so it may fit nothing.
-        is_done = facts.stamp == lineage.stamp(end := _end(lineage, request))
+        is_done = facts.journey.end == lineage.stamp(end := _end(lineage, request))
         if is_done and not any(each.ages for each in found):
-            return Upgrade(lineage, end, end, None)
+            states = [*(each.state for each in found), *facts.evidence.states, {}]
+            return Upgrade(lineage, end, end, None, states[0], {})
     if not found:
         known = ", ".join(each.names[-1] for each in lineages) or "none"
         cause = f"it is not a checkpoint of any model that {history.folder} knows ({known})"
         remedy = "a model that no migration names needs no upgrade"
         raise Refusal(facts.where, cause, remedy)
+    if any(ages.is_mixed(each, facts.evidence.states) for each in found):
+        raise mixed(facts.where)
     upgrades = [_Traveller(each, facts, request).upgrade() for each in found]
     needed = [each for each in upgrades if each.plan]
     rivals = [x for x, seen in zip(upgrades, found) if any(_is_rival(seen, y) for y in found)]
@@ -72,6 +98,22 @@ def find_upgrade(history: History, facts: Facts, request: Request) -> Upgrade:
         remedy = "name one with --model; if it holds several, upgrade it once for each"
         raise Refusal(facts.where, f"it fits {names}, whose migrations differ", remedy)
     return (needed or upgrades)[0]
+
+
+def mixed(where: str) -> Refusal:
+    cause = "it holds copies of the model that are, or may be, at different versions"
+    return Refusal(where, cause, "name each copy with --key, or each file of a folder on its own")
+
+
+def _flat(config: Given) -> dict[str, Any]:
+    """As for `fix`, a name has its value in the outermost sections that have it, if they agree."""
+    found: dict[str, list[Any]] = {}
+    level = [config]
+    for _ in range(DEEPEST_SECTION + 1):
+        pairs = (pair for section in level for pair in section.items() if pair[0] not in found)
+        found |= {k: [v for _, v in x] for k, x in grouped(pairs, lambda pair: pair[0]).items()}
+        level = [x for section in level for x in section.values() if isinstance(x, Mapping)]
+    return {k: v[0] for k, v in found.items() if type(k) is str and v.count(v[0]) == len(v)}
 
 
 def _is_rival(first: Sighting, second: Sighting) -> bool:
@@ -96,8 +138,9 @@ class _Traveller:
     def __init__(self, sighting: Sighting, facts: Facts, request: Request) -> None:
         self.lineage, self.state, self.ages = sighting
         self.facts, self.request, self.end = facts, request, _end(sighting.lineage, request)
-        configs = filter(self._agrees, facts.evidence.configs[::-1])
-        self.given = {k: v for each in (*configs, request.values) for k, v in each.items()}
+        configs = filter(self._agrees, map(_flat, facts.evidence.configs[::-1]))
+        self.stated = {**_flat(request.config), **request.values}
+        self.given = {k: v for each in (*configs, self.stated) for k, v in each.items()}
 
     def _agrees(self, config: Given) -> bool:
         """A config that the shapes contradict is another model's."""
@@ -125,7 +168,10 @@ class _Traveller:
     def _starts(self) -> list[int]:
         lineage, start = self.lineage, self.request.start
         every = range(len(lineage.steps) + 1)
-        stamped = [age for age in every if lineage.stamp(age) == self.facts.stamp]
+        stamped = [age for age in every if lineage.stamp(age) == self.facts.journey.end]
+        if stamped == [self.end]:
+            self._check_is_the_same_command()
+            return stamped
         if start is None:
             if not (stamped or self.ages):
                 raise self._misfit(every)
@@ -133,18 +179,29 @@ class _Traveller:
         age = lineage.age_at(start)
         if stamped and stamped != [age]:
             cause = f"an earlier upgrade left it at version {lineage.version(stamped[0])}"
-            if stamped == [self.end]:  # The same command, run again.
-                return stamped
             raise Refusal(self.facts.where, cause, "leave out --from")
         if age not in self.ages:
             raise self._misfit([age])
         return [age]
 
+    def _check_is_the_same_command(self) -> None:
+        """A wrong answer is not put right by giving the right one afterwards."""
+        earlier, start, stated = self.facts.journey, self.request.start, whole_numbers(self.stated)
+        other = [f"{k}={v}" for k, v in earlier.values.items() if stated.get(k, v) != v]
+        stamp = earlier.start if start is None else self.lineage.stamp(self.lineage.age_at(start))
+        if earlier.start != earlier.end and stamp not in (earlier.start, earlier.end):
+            other.append("another --from")
+        if other:
+            cause = f"it has been upgraded already, with {' and '.join(other)}"
+            remedy = "if that was wrong, upgrade the original checkpoint; if not, leave this out"
+            raise Refusal(self.facts.where, cause, remedy)
+
     def _from(self, start: int) -> Upgrade:
         if start == self.end:
-            return Upgrade(self.lineage, start, start, None)
+            return Upgrade(self.lineage, start, start, None, self.state, self.given)
         plan = route(self.lineage, start, self.end, self.state, self.given, self.facts.where)
-        return Upgrade(self.lineage, start, self.end, plan if plan.changed else None)
+        needed = plan if plan.changed else None
+        return Upgrade(self.lineage, start, self.end, needed, self.state, self.given)
 
     def _by_order(self, options: list[Upgrade]) -> Upgrade:
         """Choose among ages that differ at most in the order of the parameters."""
@@ -177,11 +234,13 @@ class _Traveller:
         layouts = [(age, layout) for age in among for layout in self.lineage.layouts(age)]
         age, layout = max(layouts, key=lambda each: ages.likeness(each[1], self.state))
         step = (self.lineage.steps[: age + 1] or self.lineage.entries)[-1]
+        start = age if age != self.end else max(age - 1, 0)
+        where, remedy = self.facts.where, from_source(self.lineage, start, self.end)
         try:
             layout.read(self.state)
         except Misfit as misfit:
-            return not_covered(step, misfit, self.facts.where)
-        return not_covered(step, Misfit("its shapes are those of another age"), self.facts.where)
+            return not_covered(step, misfit, where, remedy)
+        return not_covered(step, Misfit("its shapes are those of another age"), where, remedy)
 
 
 def upgrade_state_dict(
@@ -195,12 +254,14 @@ def upgrade_state_dict(
 ) -> dict[str, Any]:
     """Bring a state dict in memory up to date, by the migrations in a folder.
 
-    The keywords are `ckptfix upgrade`'s `--from`, `--to`, `--model` and `--set`.
+    The keywords are `ckptfix upgrade`'s `--from`, `--to`, `--model` and `--config`.
     """
+    usage.check_state(state)
+    usage.check(migrations=migrations, since=since, to=to, model=model, values=values)
     history = History.load(os.fspath(migrations))
     start, end = (None if each is None else history.number(each) for each in (since, to))
     shapes = {key: tuple(each.shape) for key, each in state.items() if hasattr(each, "shape")}
-    facts = Facts("the state dict", Evidence([shapes]), None, lambda: 0)
-    request = Request(start, end, model, values or {})
-    plan = find_upgrade(history, facts, request).plan if history.choose(model) else None
+    facts = Facts("the state dict", Evidence([shapes]), Journey(), lambda: 0)
+    request = Request(start, end, model, config=values or {})
+    plan = find_upgrade(history, facts, request).plan
     return plan.convert(state) if plan else dict(state)

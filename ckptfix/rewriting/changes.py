@@ -24,9 +24,11 @@ class Changes:
         """No changes at all, to a checkpoint of the new model."""
         new = self.plan.new
         rules = {key: Rule(Take(key), "") for key in self.plan.rules}
-        return Changes(
-            Plan(replace(new, shapes={key: new.shapes[key] for key in rules}), new, rules)
+        shapes = {key: new.shapes[key] for key in rules}
+        saved = replace(
+            new, shapes=shapes, parameters=tuple(k for k in new.parameters if k in rules)
         )
+        return Changes(Plan(saved, saved, rules))
 
     def first(self, key: str) -> str:
         """The first old key of the same tensor."""

@@ -13,7 +13,7 @@ from ckptfix.rewriting.copies import Copy, find_copies
 from ckptfix.rewriting.evaluation import same_bytes
 from ckptfix.rewriting.options import Options
 from ckptfix.rewriting.recognition import check_not_sliced, no_model
-from ckptfix.rewriting.rewrite import Outcome
+from ckptfix.rewriting.rewrite import Edits
 from ckptfix.rewriting.tree import Node, children, listed, walk
 from ckptfix.rewriting.weights import new_tensors, ties_left_out
 
@@ -34,7 +34,7 @@ def target_format(source: Checkpoint, src: Path, dst: Path, changes: Changes) ->
 
 def convert_to(
     name: str, source: Checkpoint, changes: Changes, options: Options
-) -> tuple[FileCheckpoint, Outcome]:
+) -> tuple[FileCheckpoint, Edits]:
     if source.adapters:
         raise Unsupported("an adapter needs its config beside it", "name a folder as the output")
     nodes = list(walk(source.root))
@@ -52,15 +52,15 @@ def convert_to(
     for dtype in {tensor.dtype for tensor in root.values()}:  # So that a dry run refuses too.
         list(format_class(name)({"": Tensor(dtype, (0,), 0, in_memory(b""))}).encode())
     flavour = {"mindspore": "ms", "paddle": "pd"}.get(changes.plan.new.framework, "pt")
-    outcome = Outcome(len(root), [copy.name])
+    edits = Edits(len(root), [copy.name])
     if behind := _left_behind(nodes, copy):
-        outcome.notes.append(f"only the weights are converted; left behind: {listed(behind, 8)}")
+        edits.notes.append(f"only the weights are converted; left behind: {listed(behind, 8)}")
     if left_out:
-        outcome.notes.append(
+        edits.notes.append(
             f"tied tensors are stored once, without {listed(left_out)}; "
             "load them with safetensors' load_model or with transformers"
         )
-    return format_class(name)(root, None, {"format": flavour} | left_out), outcome
+    return format_class(name)(root, None, {"format": flavour} | left_out), edits
 
 
 def _the_one(copies: list[Copy], changes: Changes) -> Copy:

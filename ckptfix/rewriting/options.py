@@ -2,9 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
+
+
+class Journey(NamedTuple):
+    """The versions that an upgrade's plan leads from and to. Other plans have none."""
+
+    start: str = ""
+    end: str = ""
+    values: Mapping[str, int] = {}  # The model's arguments that the plan was made with.
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,7 +26,8 @@ class Options:
     strip_prefix: bool = False  # Remove `module.` and its like from the model's keys.
     drop_optimizer: bool = False  # Leave all optimizer state out.
     jobs: int = 1  # Files of a folder that are written side by side.
-    stamp: str | None = None  # Marks the output, in place of the plan's identity.
+    again: bool = False  # The plan's changes are new, even where the stamp leaves a doubt.
+    journey: Journey = Journey()  # noqa: RUF009 (it is a tuple)
     check: Callable[[Path], None] | None = None  # Sees the output first, and raises to stop it.
 
 
@@ -29,4 +39,4 @@ class Report:
     copies: tuple[str, ...] = ()  # Where the model was found; "" is the top level.
     optimizers: tuple[str, ...] = ()  # Where optimizer state was moved with its parameters.
     notes: tuple[str, ...] = ()
-    up_to_date: bool = False  # The source had this stamp already, so nothing was changed.
+    up_to_date: bool = False  # The source had had this plan already, so nothing was changed.

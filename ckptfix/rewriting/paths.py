@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ckptfix.errors import BadInput
-from ckptfix.formats.checkpoint import Checkpoint
+from ckptfix.errors import BadInput, CkptfixError
+from ckptfix.formats.checkpoint import Checkpoint, Unsupported
 from ckptfix.formats.detection import Sources, container_at, read_file, reading
+from ckptfix.rewriting import stamps
 from ckptfix.rewriting.options import Options
 from ckptfix.rewriting.output import already_there
 from ckptfix.rewriting.recognition import check_not_one_rank
+from ckptfix.rewriting.tree import all_tensors, listed
 
-PathName = str | os.PathLike[str]
+if TYPE_CHECKING:
+    from ckptfix.plan import PathName
 
 _COMPANIONS = {".pdparams": ".pdopt", ".pdopt": ".pdparams"}
 
@@ -30,6 +34,14 @@ def local(src: PathName) -> Path:
 
 
 def read(path: Path, sources: Sources) -> Checkpoint:
+    checkpoint = _read(path, sources)
+    with reading(path):
+        for each in filter(None, (*checkpoint.stamped_files().values(), checkpoint.companion)):
+            stamps.decode(each.stamp)  # In some formats it is all that a cut at the end spoils.
+    return checkpoint
+
+
+def _read(path: Path, sources: Sources) -> Checkpoint:
     if os.path.isdir(path):
         from ckptfix.formats.folder import read_folder
 
@@ -72,18 +84,22 @@ def destination(src: PathName, dst: PathName | None, options: Options) -> Path:
         # A link to a file is replaced, not followed: others may share its target, as in a cache.
         return source.resolve() if source.is_dir() else source
     if dst is None:
+        if options.dry_run:
+            return source
         raise BadInput(str(src), "there is no output", "name one, or give --in-place")
     target = Path(dst)
     if not is_on_hub(src):
         _check_apart(source, target)
     if not os.path.isdir(target.parent):
         raise BadInput(str(dst), f"there is no folder '{target.parent}'", "create it first")
-    if os.path.isdir(target) and not (is_on_hub(src) or source.is_dir()):
+    is_folder = os.path.isdir(target) or os.fspath(dst).endswith(("/", os.sep))
+    if is_folder and not local(src).is_dir():
         raise BadInput(str(dst), "it is a folder", f"name a file, such as {target / source.name}")
     if os.path.lexists(target):
+        if loss := _loss(src, target):
+            raise BadInput(str(target), f"{loss}, so it is never replaced", "name another output")
         if not options.force:
             raise already_there(target)
-        _check_replaceable(target)
     return target
 
 
@@ -99,11 +115,24 @@ def _check_apart(source: Path, target: Path) -> None:
         )
 
 
-def _check_replaceable(target: Path) -> None:
-    if target.is_dir():
-        if any(target.iterdir()) and not is_checkpoint(target):
-            raise BadInput(
-                str(target), "it is a folder that holds no checkpoint", "name another output"
-            )
-    elif target.exists() and not target.is_file():
-        raise BadInput(str(target), "it is not a regular file", "name another output")
+def _loss(src: PathName, target: Path) -> str | None:
+    """What replacing `target` would destroy, other than an earlier form of the output."""
+    if not target.exists():  # A dangling link.
+        return None
+    if not (target.is_file() or target.is_dir()):
+        return "it is not a regular file"
+    if not (any(target.iterdir()) if target.is_dir() else target.stat().st_size):
+        return None
+    try:
+        with Sources() as sources:
+            there = read(target, sources)
+            has_tensors = any(all_tensors(there.root))
+    except (CkptfixError, Unsupported):
+        has_tensors = False
+    if not has_tensors:
+        return "it holds no checkpoint that can be read"
+    from ckptfix.formats.folder import Folder
+
+    if isinstance(there, Folder) and (others := there.files_unlike(local(src))):
+        return f"it holds {listed(others)}, which the source does not"
+    return None

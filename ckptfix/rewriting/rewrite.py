@@ -13,12 +13,13 @@ from ckptfix.rewriting.lora import rewrite_adapter
 from ckptfix.rewriting.moments import carry_states, uncertain
 from ckptfix.rewriting.options import Options, Report
 from ckptfix.rewriting.recognition import check_not_sliced, no_model
+from ckptfix.rewriting.stamps import last_plan
 from ckptfix.rewriting.tree import Node, is_module, is_optimizer, listed, walk
 from ckptfix.rewriting.weights import Speller, install, new_tensors, ties_left_out
 
 
 @dataclass
-class Outcome:
+class Edits:
     """What has been done to a tree."""
 
     tensors: int = 0
@@ -41,9 +42,9 @@ class Outcome:
         return Report(format_name, self.tensors, size, *found, self.up_to_date)
 
 
-def rewrite(checkpoint: Checkpoint, changes: Changes, options: Options) -> Outcome:
+def rewrite(checkpoint: Checkpoint, changes: Changes, options: Options) -> Edits:
     """Edit every copy of the model in the tree, and all that depends on its names or its order."""
-    outcome = Outcome()
+    edits = Edits()
     nodes = list(walk(checkpoint.root))
     check_not_sliced(nodes)
     adapters = {id(adapter.weights): adapter for adapter in checkpoint.adapters}
@@ -56,19 +57,19 @@ def rewrite(checkpoint: Checkpoint, changes: Changes, options: Options) -> Outco
         raise no_model(nodes, changes.plan.old.name, options.key)
 
     for node in optimizers:  # First, while the weights still have their old keys.
-        _carry_optimizer(node, found, checkpoint, changes, options, outcome)
+        _carry_optimizer(node, found, checkpoint, changes, options, edits)
     for copy in found.copies:
-        _rewrite_copy(copy, found, checkpoint, changes, options, outcome)
+        _rewrite_copy(copy, found, checkpoint, changes, options, edits)
     for node in found.lists:
-        _rewrite_list(node, changes, outcome)
+        _rewrite_list(node, changes, edits)
     for node in nodes:
         if id(node.value) in adapters:
-            outcome.count(node, node.name, rewrite_adapter(adapters[id(node.value)], changes))
+            edits.count(node, node.name, rewrite_adapter(adapters[id(node.value)], changes))
     if modules := [node.name for node in nodes if is_module(node.value)]:
-        outcome.notes.append(f"{listed(modules)}: a pickled module is left as it is")
+        edits.notes.append(f"{listed(modules)}: a pickled module is left as it is")
     if checkpoint.companion and not optimizers:
-        outcome.notes += _about_optimizer_file(checkpoint, changes, options)
-    return outcome
+        edits.notes += _about_optimizer_file(checkpoint, changes, options)
+    return edits
 
 
 def _carry_optimizer(
@@ -77,11 +78,11 @@ def _carry_optimizer(
     checkpoint: Checkpoint,
     changes: Changes,
     options: Options,
-    outcome: Outcome,
+    edits: Edits,
 ) -> None:
     if options.drop_optimizer:
         optimizer.drop(node)
-        outcome.notes.append(f"dropped the optimizer state in '{node.name}'")
+        edits.notes.append(f"dropped the optimizer state in '{node.name}'")
     else:
         if is_optimizer(node.value):
             is_carried = optimizer.Optimizer(node, changes).carry(found)
@@ -89,8 +90,8 @@ def _carry_optimizer(
             is_carried = _carry_paddle_optimizer(node, found, checkpoint, changes)
         if not is_carried:
             return
-        outcome.optimizers.append(node.name)
-    outcome.touch(node)
+        edits.optimizers.append(node.name)
+    edits.touch(node)
 
 
 def _carry_paddle_optimizer(
@@ -99,7 +100,7 @@ def _carry_paddle_optimizer(
     """Only the weights' file says which internal name each parameter has."""
     companion = checkpoint.companion
     if companion and not found.copies:
-        if companion.stamp != checkpoint.stamp:
+        if last_plan(companion) != last_plan(checkpoint):
             raise uncertain("the .pdparams beside it has been fixed, and has lost the old names")
         found = find_copies(list(walk(companion.root)), changes, Options())
     if found.copies:
@@ -111,7 +112,7 @@ def _carry_paddle_optimizer(
 
 def _about_optimizer_file(checkpoint: Checkpoint, changes: Changes, options: Options) -> list[str]:
     assert checkpoint.companion
-    if changes.keeps_positions or checkpoint.companion.stamp != checkpoint.stamp:
+    if changes.keeps_positions or last_plan(checkpoint.companion) != last_plan(checkpoint):
         return []
     if options.in_place and not options.drop_optimizer:
         raise Unsupported(
@@ -127,7 +128,7 @@ def _rewrite_copy(
     checkpoint: Checkpoint,
     changes: Changes,
     options: Options,
-    outcome: Outcome,
+    edits: Edits,
 ) -> None:
     prefix = _stripped(copy, found) if options.strip_prefix else copy.prefix
     spell = Speller(copy, changes, prefix, keep_wrappers=not options.strip_prefix)
@@ -139,15 +140,15 @@ def _rewrite_copy(
         _rename_tie_records(checkpoint.metadata, copy, left_out, spell)
         if changes.plan.new.framework == "paddle":
             tensors = paddle_names.relabelled(tensors, copy.tensors, changes)
-        outcome.count(copy.node, copy.name, len(tensors))
+        edits.count(copy.node, copy.name, len(tensors))
     elif options.drop_optimizer:
-        outcome.notes.append(f"dropped the optimizer state in '{copy.name}'")
+        edits.notes.append(f"dropped the optimizer state in '{copy.name}'")
         for key in keys.BIAS_CORRECTIONS:
             copy.node.value.pop(key, None)
     else:
         states = carry_states({k: {copy.name: v} for k, v in copy.tensors.items()}, changes)
         tensors = {key: state[copy.name] for key, state in states.items()}
-        outcome.optimizers.append(copy.name)
+        edits.optimizers.append(copy.name)
     install(copy, tensors, spell)
 
 
@@ -169,7 +170,7 @@ def _rename_tie_records(
         metadata |= {spell(key): spell(kept) for key, kept in left_out.items()}
 
 
-def _rewrite_list(node: Node, changes: Changes, outcome: Outcome) -> None:
+def _rewrite_list(node: Node, changes: Changes, edits: Edits) -> None:
     if changes.keeps_positions:
         return
     plan = changes.plan
@@ -185,4 +186,4 @@ def _rewrite_list(node: Node, changes: Changes, outcome: Outcome) -> None:
             "give --key to fix only the model, and start that list afresh",
         )
     node.value[:] = [tensors[key] for key in wanted]
-    outcome.count(node, node.name, len(wanted))
+    edits.count(node, node.name, len(wanted))

@@ -1,50 +1,79 @@
-"""The mark that keeps a plan from being applied twice.
+"""The stamp: what ckptfix has done to a file since a framework saved it.
 
-It is the plan's identity, followed by a line for each `--key` if only those were fixed.
+It holds a mark for each place that was rewritten: "" for the whole file, or a `--key`. Formats
+keep it as opaque text, and `stamping.py` draws the conclusions.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
-from ckptfix.formats.checkpoint import STAMP_KEY, Checkpoint, Unsupported, identity_in
-from ckptfix.rewriting import keys, optimizer
-from ckptfix.rewriting.changes import Changes
-from ckptfix.rewriting.tree import Node, is_at, listed, tensors_in, walk
-
-
-def next_stamp(stamp: str | None, identity: str, key: str | None) -> str:
-    """The stamp once the plan is applied. It is `stamp` itself if that has been done already."""
-    if stamp is None or identity_in(stamp) != identity:
-        return identity if key is None else identity + STAMP_KEY + key
-    done = stamp.split(STAMP_KEY)[1:]
-    if not done or (key is not None and any(is_at(key, each) for each in done)):
-        return stamp
-    if key is None or any(is_at(each, key) for each in done):
-        raise Unsupported(
-            f"this plan has been applied to {listed(done)} already",
-            "name any other copy of the model with --key",
-        )
-    return stamp + STAMP_KEY + key
+from ckptfix.formats.checkpoint import Checkpoint
+from ckptfix.rewriting.options import Journey
+from ckptfix.rewriting.tree import dotted, is_at
 
 
-def current_stamp(checkpoint: Checkpoint, identity: str, changes: Changes) -> str | None:
-    """A folder has had the plan if each of its files has, or has no need of it."""
-    stamps = checkpoint.by_stamp()
-    done = [stamp for stamp in stamps if identity_in(stamp) == identity]
-    if not done:
-        return checkpoint.stamp
-    nodes = list(walk([roots for stamp, roots in stamps.items() if stamp not in done]))
-    needs_it = (not changes.keeps_positions and any(map(optimizer.holds_state, nodes))) or any(
-        changes.covers_trainable(found) for node in nodes for found in _named(node, changes)
-    )
-    if needs_it and identity in done:
-        raise Unsupported(
-            f"{listed(stamps[identity])} has been fixed already, but not all of the folder",
-            "fix the other files one by one",
-        )
-    return STAMP_KEY.join(dict.fromkeys(p for stamp in done for p in str(stamp).split(STAMP_KEY)))
+class Mark(NamedTuple):
+    """The last rewrite of one place."""
+
+    plan: str  # Its identity.
+    framework: str = ""  # That it started from.
+    digest: str = ""  # Of the code that it started from.
+    traces: str = ""  # What it and all earlier rewrites changed, as `traces.py` spells it.
+    flags: str = ""  # The options that shaped the output besides the plan.
+    journey: Journey = Journey()
 
 
-def _named(node: Node, changes: Changes) -> Iterable[dict[str, str]]:
-    return keys.by_prefix(tensors_in(node.value), changes.known).values()
+Marks = dict[str, Mark]  # By place, the latest last.
+
+_FOREIGN = Mark("unknown", traces="cut")  # Of another release. It may have changed any tensor.
+
+
+def decode(stamp: str | None) -> Marks:
+    """Damage raises what a format's `read` would."""
+    if stamp is None:
+        return {}
+    if stamp[:1] not in "{":
+        return {"": _FOREIGN}
+    return {
+        place: Mark._make([*map(str, (a, b, c, d, e)), Journey(str(start), str(end), {**values})])
+        for place, (a, b, c, d, e, (start, end, values)) in json.loads(stamp).items()
+    }
+
+
+def encode(marks: Marks) -> str | None:
+    return json.dumps(marks, separators=(",", ":")) if marks else None
+
+
+def last_plan(checkpoint: Checkpoint) -> str | None:
+    return next((mark.plan for mark in reversed(decode(checkpoint.stamp).values())), None)
+
+
+def is_within(place: str, other: str) -> bool:
+    return is_at(place, other or None)
+
+
+def at(marks: Marks, place: str) -> dict[str, Mark | None]:
+    """The mark that holds for a place, and those of the places inside it."""
+    around = max((each for each in marks if is_within(place, each)), key=len, default=None)
+    inside = {each: mark for each, mark in marks.items() if is_within(each, place)}
+    return {place: None if around is None else marks[around], **inside}
+
+
+def chosen(files: Mapping[str, Checkpoint], key: str | None) -> dict[str, str]:
+    """The files that `--key` is about, each with the place in it."""
+    key = dotted(key or "")
+    named = {name: dotted(name) for name in files if name}
+    whole = {name: "" for name, path in named.items() if is_within(path, key)}
+    parts = {name: key[len(path) + 1 :] for name, path in named.items() if is_at(key, path)}
+    return whole | parts or dict.fromkeys(files, key)
+
+
+def journeys(checkpoint: Checkpoint, key: str | None) -> Iterator[tuple[str, Journey]]:
+    """For each place under `key`, the upgrade that last rewrote it, or else an empty one."""
+    files = checkpoint.stamped_files()
+    for name, place in chosen(files, key).items():
+        for inner, mark in at(decode(files[name].stamp), place).items():
+            yield dotted(f"{name}.{inner}"), mark.journey if mark else Journey()

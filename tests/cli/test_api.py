@@ -57,3 +57,29 @@ def test_fix_is_both_callable_and_a_module_whatever_came_first(imports):
     check = "import sys; assert callable(fix) and fix is sys.modules['ckptfix.fix'] and fix.survey"
 
     subprocess.run([sys.executable, "-c", f"{imports}; {check}"], check=True)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "plan.convert('old.pt')",
+        "plan.convert(model)",
+        "plan.convert({'model': model.state_dict()})",
+        "plan.then('plan.json')",
+        "plan.save(None)",
+        "plan.apply(model.state_dict(), 'new.pt')",
+        "plan.apply('old.pt', 'new.pt', forse=True)",
+        "ckptfix.diff(type(model), type(model))",
+        "ckptfix.diff('old.pt', 'old.pt')",
+        "ckptfix.diff('old.py', 'new.py', map=['a=b'])",
+        "ckptfix.diff('old.py', 'new.py', drop=[1])",
+        "ckptfix.fix('old.py', 'new.py', 'old.pt', 'new.pt', jobs='2')",
+        "ckptfix.fix('old.py', 'new.py', 'old.pt', 'new.pt', force='no')",
+        "ckptfix.fix('old.py', 'new.py', 'old.pt', 'new.pt', maps={})",
+    ],
+)
+def test_a_wrong_argument_is_bad_input(model, call):
+    names = {"ckptfix": ckptfix, "model": model, "plan": ckptfix.diff("old.py", "new.py")}
+
+    with pytest.raises(ckptfix.BadInput):
+        eval(call, names)

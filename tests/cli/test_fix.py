@@ -43,6 +43,36 @@ def test_options_may_stand_anywhere(ckptfix, model):
     assert agrees(model, "new.py", "new.pt")
 
 
+def test_the_format_may_stand_before_the_command(ckptfix, model):
+    assert ckptfix("--format", "json", "show", "old.pt") == ckptfix(
+        "show", "old.pt", "--format=json"
+    )
+
+
+def test_a_dry_run_without_an_output_does_not_name_the_source_as_one(ckptfix, model):
+    assert "would write: a new checkpoint from old.pt" in ckptfix(*FIX[:3], "--dry-run").out
+
+
+@pytest.mark.parametrize("src", ["old.pt", "first/old.pt"])
+def test_an_option_is_obeyed_though_the_plan_has_been_applied(ckptfix, model, src):
+    state = {f"module.{key}": value for key, value in model.state_dict().items()}
+    torch.save({"model": state, "opt": torch.optim.Adam(model.parameters()).state_dict()}, "old.pt")
+    ckptfix("diff", "old.py", "new.py", "-o", "plan.json")
+    ckptfix("apply", "plan.json", "old.pt", "-o", "first")
+    command, flags = (
+        ["apply", "plan.json", src, "-o", "out"],
+        ["--strip-prefix", "--drop-optimizer"],
+    )
+    assert ckptfix(*command).code == 0
+
+    assert [ckptfix(*command, flag).code for flag in flags] == [2, 2]
+    assert ckptfix(*command, *flags, "--force").code == 0
+
+    assert "already written" in ckptfix(*command, *flags).out
+    assert torch.load("out/old.pt").keys() == {"model"}
+    assert agrees(model, "new.py", torch.load("out/old.pt")["model"])
+
+
 def test_in_place_takes_the_place_of_an_output(ckptfix, model):
     assert ckptfix("fix", *FIX[:3], "--in-place").code == 0
     assert agrees(model, "new.py", "old.pt")
@@ -107,6 +137,9 @@ def write(name, content):
         ),
         pytest.param(None, [*FIX[:3], "./old.pt", "--force"], 2, "old.pt", id="onto itself"),
         pytest.param(write("new.pt", b"precious"), FIX, 2, "new.pt", id="already there"),
+        pytest.param(None, [*FIX[:3], "new.py", "--force"], 2, "new.py", id="onto a script"),
+        pytest.param(None, [*FIX[2:], *FIX[:2]], 2, "old.pt: it is a checkpoint", id="swapped"),
+        pytest.param(None, ["diff", *FIX[2:]], 2, "old.pt: it is a checkpoint", id="diff"),
         pytest.param(None, [*FIX[:3], "none/new.pt"], 2, "none/new.pt", id="no folder"),
         pytest.param(None, FIX[:3], 2, "old.pt", id="no output"),
         pytest.param(None, ["old.py::Nothing", *FIX[1:]], 2, "old.py", id="no such class"),

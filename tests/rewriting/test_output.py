@@ -2,6 +2,7 @@
 
 import errno
 import os
+import pickle
 import signal
 import stat
 import subprocess
@@ -48,17 +49,38 @@ def listing():
         ("folder", ".", {"force": True}, "inside the other"),
         ("folder", "papers", {"force": True}, "holds no checkpoint"),
         ("folder", SRC, {}, "already there"),
+        ("folder", "runs", {"force": True}, "'1/model.safetensors'.*which the source does not"),
+        ("folder", "runs/1", {"force": True}, "'notes.txt', which the source does not"),
+        (SRC, "papers/thesis.tex", {"force": True}, "holds no checkpoint"),
+        (SRC, "papers/thesis.tex", {}, "never replaced"),
+        (SRC, "papers/list.pkl", {"force": True}, "holds no checkpoint"),
+        (SRC, "absent/", {}, "name a file"),
     ],
 )
 def test_paths_that_would_lose_something_are_bad_input(src, dst, options, message):
     os.symlink(SRC, "link")
     os.mkdir("papers")
     Path("papers/thesis.tex").write_text("years of work")
+    Path("papers/list.pkl").write_bytes(pickle.dumps(["a", "b"]))
+    os.makedirs("runs/1")
+    save_file(STATE, "runs/1/model.safetensors")
+    Path("runs/1/notes.txt").write_text("the best run")
     before = listing()
 
     with pytest.raises(BadInput, match=message):
         fix.apply(PLAN, src, dst, fix.Options(**options))
     assert listing() == before
+
+
+@pytest.mark.parametrize(("src", "make"), [(SRC, Path.touch), ("folder", Path.mkdir)])
+def test_force_replaces_what_is_empty_and_an_earlier_output(src, make):
+    Path("folder/config.json").write_text("{}")
+    make(Path("out"))
+
+    for _ in range(2):
+        PLAN.apply(src, "out", force=True)
+
+    assert bits(load_file("out" if src == SRC else "out/model.safetensors")) == EXPECTED
 
 
 def test_a_dry_run_reports_and_writes_nothing():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -153,6 +154,12 @@ class Rewrite:
 
     def plan(self, shapes: Mapping[str, Shape], given: Values, name: str = "") -> Plan:
         return expand(self.rules, self.before.read(shapes), self.after, given, name)
+
+    def arguments(self) -> set[str]:
+        """The names that its cuts and conditions use."""
+        makes = (*self.rules.makes, *(self.undo.makes if self.undo else ()))
+        sizes = (size for make in makes for size in steps.holes(make.step)[1])
+        return {*self.only_if, *re.findall(r"[^\W\d]\w*", " ".join(map(str, sizes)))}
 
     def reverse(self) -> Rewrite | None:
         if self.undo is None:
