@@ -23,6 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("dst", metavar="DST", help="the new model's checkpoint")
     add = parser.add_argument_group("reading the checkpoints").add_argument
     add("--key", metavar="PATH", help="where the model is, if several fit (such as 'teacher')")
+    add("--drop", metavar="GLOB", action="append", help="keys of SRC that the old model lacks")
     add("--fresh", metavar="GLOB", action="append", help="new keys that DST may lack")
     options.add_reading(parser)
     add_running(parser)
@@ -42,16 +43,17 @@ def add_running(parser: ArgumentParser, optional: bool = False) -> None:
 
 
 def run(arguments: Namespace, output: Output) -> int:
-    from ckptfix import comparing
+    from ckptfix import comparing, usage
     from ckptfix.analysis import spec
 
+    usage.check_models(arguments.old, arguments.new)
     settings = _settings(arguments)
     specs = [spec.parse(each) for each in (arguments.old, arguments.new)]
     old, new = (str(each.expression) for each in specs)
     if not all(each.is_exact for each in specs):  # Else the proof owes nothing to our own reading.
         context = options.context(arguments, arguments.src)
         pair = comparing.the_root(
-            comparing.compare(arguments.old, arguments.new, context), arguments.old
+            comparing.compare(arguments.old, arguments.new, context, settings.drop), arguments.old
         )
         old, new = pair.old.name, pair.new.name
     verdict = _run(arguments, settings, old, new, arguments.dst)
@@ -88,13 +90,14 @@ class Gate:
         from dataclasses import replace
         from glob import escape
 
-        from ckptfix.fix import apply
+        from ckptfix.fix import is_applied
 
         arguments = self.arguments
-        if apply(plan, arguments.src, arguments.dst, replace(writing, dry_run=True)).up_to_date:
+        if is_applied(plan, arguments.src, writing):
             cause = "it has had this plan applied already, so the old model cannot be run with it"
             raise Refusal(arguments.src, cause, "give the original, or leave out --verify")
-        settings = replace(self.settings, fresh=[escape(key) for key in plan.fresh])
+        fresh, drop = ([escape(key) for key in keys] for keys in (plan.fresh, plan.dropped))
+        settings = replace(self.settings, fresh=fresh, drop=drop)
 
         def check(written: PathName) -> None:
             verdict = _run(arguments, settings, plan.old.name, plan.new.name, written)
@@ -139,7 +142,7 @@ def _settings(arguments: Namespace) -> Settings:
 
     given = [Input.parse(each) for each in arguments.input or ()]
     tolerance = Settings().tolerance if arguments.tolerance is None else arguments.tolerance
-    return Settings(given, tolerance, arguments.key, arguments.fresh or ())
+    return Settings(given, tolerance, arguments.key, arguments.fresh or (), arguments.drop or ())
 
 
 def _run(arguments: Namespace, settings: Settings, old: str, new: str, dst: PathName) -> Verdict:

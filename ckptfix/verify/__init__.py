@@ -28,6 +28,7 @@ class Settings:
     tolerance: float = 1e-4
     key: str | None = None  # Where the model is in the checkpoints.
     fresh: Sequence[str] = ()  # Globs over keys that the new checkpoint may lack.
+    drop: Sequence[str] = ()  # Globs over keys that the old checkpoint may have to spare.
 
 
 def verify(
@@ -36,7 +37,7 @@ def verify(
     """Compare every copy of the model in the checkpoints. One model is in memory at a time."""
     with start(old) as ask:
         built = ask("build")
-        with saved_weights(old, built, settings.key, ()) as copies:
+        with saved_weights(old, built, settings.key, (), settings.drop) as copies:
             given = inputs.accepted(ask, old, built, settings.inputs)
             before = [_observe(ask, old, each, given, disturb=True) for each in copies]
     with (

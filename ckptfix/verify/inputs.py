@@ -18,6 +18,10 @@ from ckptfix.verify.processes import Ask, Failed, Subject
 DTYPES = ("float32", "float64", "float16", "int64", "int32", "uint8", "bool")
 MOST_ELEMENTS = 1 << 28
 _MOST_GUESSES = 24
+# What torch, MindSpore and Paddle raise for a model that cannot be called.
+_NO_FORWARD = re.compile(
+    r"""required "forward"|'construct' is not defined|^NotImplementedError: $"""
+)
 _BATCH, _LENGTH = 2, 7
 _SIDES = {1: (64, 4096), 2: (32, 224, 28, 256, 384), 3: (16, 64)}  # By the number of such axes.
 
@@ -88,6 +92,12 @@ def accepted(
             ask("run", draw(given, 0))
             return given
         except Failed as failure:
+            if _NO_FORWARD.search(failure.cause):
+                cause = f"{subject.expression} cannot be run: it, or a part of it, has no forward"
+                remedy = (
+                    "name the network that it holds, as in FILE::CLASS, or do without verifying"
+                )
+                raise Refusal(failure.where, cause, remedy) from None
             failures.append(failure)
     remedy = "give an --input for each argument, such as 2x3x224x224 or 2x16:int64"
     if typed:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -20,7 +20,7 @@ from ckptfix.rewriting.changes import Changes
 from ckptfix.rewriting.copies import Copy, find_copies
 from ckptfix.rewriting.options import Options
 from ckptfix.rewriting.recognition import no_model
-from ckptfix.rewriting.tree import listed, walk
+from ckptfix.rewriting.tree import listed, tensors_in, walk
 from ckptfix.verify.child import Packed, pack
 from ckptfix.verify.processes import Subject
 
@@ -50,7 +50,11 @@ class Weights:
 
 @contextmanager
 def saved_weights(
-    subject: Subject, built: Mapping[str, Any], key: str | None, fresh: Sequence[str]
+    subject: Subject,
+    built: Mapping[str, Any],
+    key: str | None,
+    fresh: Sequence[str],
+    drop: Sequence[str] = (),
 ) -> Iterator[list[Weights]]:
     """`built` is what `child.Session.build` tells of the model."""
     shapes = built["shapes"]
@@ -60,6 +64,7 @@ def saved_weights(
     with Sources() as sources:
         try:
             root = paths.read(paths.local(subject.checkpoint), sources).root
+            _remove_stale(root, shapes, drop)
             copies = [_checked(each, changes) for each in _copies(root, changes, key)]
         except Unsupported as error:
             remedy = "only a whole checkpoint that its model loads strictly can be verified"
@@ -68,6 +73,17 @@ def saved_weights(
             yield copies
         finally:
             forget_blocks()
+
+
+def _remove_stale(root: Any, own: Container[str], globs: Sequence[str]) -> None:
+    """Take out what the globs name and the model lacks, behind any prefix."""
+    for node in list(walk(root)) if globs else ():
+        for key in tensors_in(node.value):
+            endings = [key.split(".", depth)[-1] for depth in range(key.count(".") + 1)]
+            if not any(each in own for each in endings) and any(
+                fnmatchcase(each, glob) for each in endings for glob in globs
+            ):
+                del node.value[key]
 
 
 def _copies(root: Any, changes: Changes, key: str | None) -> list[Copy]:

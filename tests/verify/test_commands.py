@@ -117,7 +117,7 @@ def test_fix_writes_what_it_has_verified(quickly, dst):
 
 @pytest.mark.parametrize("dst", ["dst.pt", "there.pt --force", "--in-place"])
 def test_a_failed_verification_changes_nothing(quickly, dst):
-    Path("there.pt").write_bytes(b"precious")
+    torch.save(randomised(NEW), "there.pt")
     before = listing()
     code, _, err = quickly(f"old.py new.py src.pt {dst} --verify --map a=a --map b=b")
     assert code == 1 and "nothing was written" in err and "diverges is 'b'" in err
@@ -144,3 +144,16 @@ def test_bad_usage_writes_nothing(run, flags):
 @pytest.mark.parametrize("command", ["verify", "fix"])
 def test_the_help_says_that_code_is_run(run, command):
     assert "the code of OLD and NEW" in " ".join(run(f"{command} --help")[1].split())
+
+
+def test_stale_keys_that_are_dropped_do_not_stand_in_the_way(quickly):
+    torch.save(randomised(OLD) | {"a.position_ids": torch.arange(4)}, "src.pt")
+    for command in ("fix --verify", "verify"):
+        code, out, _ = quickly(f"{command} old.py new.py src.pt dst.pt --drop *.position_ids")
+        assert code == 0 and "verified: " in out
+
+
+def test_a_model_without_a_forward_is_not_asked_for_inputs(quickly):
+    Path("old.py").write_text(OLD.replace("forward", "training_step"))
+    code, _, err = quickly("verify old.py::Net() new.py::Net() src.pt src.pt")
+    assert code == 1 and "has no forward" in err and "--input" not in err
