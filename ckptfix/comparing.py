@@ -13,6 +13,7 @@ from typing import Any
 from ckptfix import ast_extract, mapper, stale
 from ckptfix.abridging.lengthening import Irregular, lengthened
 from ckptfix.abridging.shortening import Shortening
+from ckptfix.analysis.arguments.misfit import DoesNotFit
 from ckptfix.config import read_config
 from ckptfix.digest import digest
 from ckptfix.errors import BadInput, CkptfixError, Position, Refusal
@@ -142,7 +143,7 @@ def _compare(
         given = replace(context, evidence=evidence)
         try:
             pairs = ast_extract.extract_pairs(old, new, given)
-        except Refusal as misfit:
+        except DoesNotFit as misfit:
             if evidence is whole and (rest := stale.set_aside(old, given, drop)) != whole:
                 return read(rest)
             raise stale.advised(misfit) from None
@@ -190,36 +191,41 @@ def compare_one(
     from ckptfix.fix import read_stamp
 
     stamp = None if src is None else read_stamp(src)
-    found: Comparison | None = None
+
+    def is_stamped_by(earlier: Comparison) -> bool:
+        with suppress(CkptfixError):
+            return stamp is not None and earlier.plan_to_apply(answers).identity() == stamp
+        return False
+
     try:
         found = the_root(compare(old, new, context, answers.drop), fspath(old))
-    except Refusal:
-        if not (stamp and (earlier := _from_the_new_side(old, new, context))):
+    except DoesNotFit:
+        if not (earlier := _from_the_new_side(old, new, context, lacks_fresh=bool(stamp))):
             raise
-    else:
-        _check_other_models(found, old, new, context)
-        # After a swap it can fit the old model too, if at other sizes than it had.
-        has_same_keys = found.old.tensors.keys() == found.new.tensors.keys()
-        earlier = _from_the_new_side(old, new, context) if stamp and has_same_keys else None
-    with suppress(CkptfixError):
-        if earlier and earlier.plan_to_apply(answers).identity() == stamp:
+        if is_stamped_by(earlier):
             return earlier
-    if found is None:
-        cause = "ckptfix has rewritten it already, and it fits the new model, not the old one"
-        raise Refusal(str(src), cause, "give the checkpoint that the old model saved")
+        cause = "ckptfix has rewritten it already, and " * bool(stamp)
+        cause += "it fits the new model, not the old one"
+        remedy = "give the checkpoint that the old model saved, and name the old model first"
+        raise Refusal(str(src), cause, remedy) from None
+    _check_other_models(found, old, new, context)
+    # After a swap it can fit the old model too, if at other sizes than it had.
+    if stamp and found.old.tensors.keys() == found.new.tensors.keys():
+        earlier = _from_the_new_side(old, new, context, lacks_fresh=True)
+        return earlier if earlier and is_stamped_by(earlier) else found
     return found
 
 
 def _from_the_new_side(
-    old: PathName, new: PathName, context: ast_extract.Context
+    old: PathName, new: PathName, context: ast_extract.Context, lacks_fresh: bool
 ) -> Comparison | None:
     """The two models at the sizes of a checkpoint of the new one, if it is one."""
-    lenient = replace(context, evidence=replace(context.evidence, partial=True))  # For --fresh.
-    try:
-        backwards = the_root(compare(new, old, lenient), fspath(new))
-    except CkptfixError:
-        return None
-    return Comparison(backwards.new, backwards.old, Evidence())
+    lenient = replace(context, evidence=replace(context.evidence, partial=True))
+    for each in (context, lenient) if lacks_fresh else (context,):
+        with suppress(CkptfixError):
+            backwards = the_root(compare(new, old, each), fspath(new))
+            return Comparison(backwards.new, backwards.old, Evidence())
+    return None
 
 
 def outermost(models: Sequence[Model]) -> list[bool]:

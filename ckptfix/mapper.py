@@ -23,13 +23,13 @@ def align(
 ) -> Plan:
     """Return the plan that gives each new weight the old one that did its job."""
     answers, state = answers or Answers(), saved_state(old, evidence or Evidence())
-    alignment, plan = _align(old, new, answers, state)
+    alignment, plan = _align(old, new, answers, state, Reading())
     if plan.questions or not new.assumed:
         return plan
 
     def judge(other_old: Model, other_new: Model) -> Verdict:
         try:
-            _, other = _align(other_old, other_new, answers, state)
+            _, other = _align(other_old, other_new, answers, state, alignment.reading)
         except BadInput:  # An answer names a key that these models lack.
             return Verdict.DIFFERENT
         return assumptions.compare(plan, other, state)
@@ -38,9 +38,9 @@ def align(
 
 
 def _align(
-    old: Model, new: Model, answers: Answers, state: Mapping[str, Shape] | None
+    old: Model, new: Model, answers: Answers, state: Mapping[str, Shape] | None, first: Reading
 ) -> tuple[Alignment, Plan]:
-    """Read the graphs plainly, and in other ways for as long as that leaves fewer questions."""
+    """Read the graphs one way, and in other ways for as long as that leaves fewer questions."""
     before, after = Holdings.of(old, state), Holdings.of(new)
     if not after.has_unknown_sizes:  # Otherwise unknown sizes pair with unknown ones.
         before.take_sizes_from_checkpoint()
@@ -53,9 +53,9 @@ def _align(
         alignment = Alignment(before, after, given, left_out, reading)
         return alignment, write_plan(alignment, rebuilt)
 
-    alignment, plan = attempt(Reading())
-    tried = {Reading()}
-    waiting = list(alignment.other_readings()) if plan.questions else []
+    alignment, plan = attempt(first)
+    tried = {first}
+    waiting = [*alignment.other_readings(), Reading()] if plan.questions else []
     while waiting and plan.questions:
         if (reading := waiting.pop(0)) not in tried:
             tried.add(reading)

@@ -5,13 +5,13 @@ They stand in the way of the fit, which comes before any matching, so `--drop` a
 
 from __future__ import annotations
 
-import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from ckptfix import ast_extract
+from ckptfix.analysis.arguments.misfit import DoesNotFit
 from ckptfix.errors import Refusal
 from ckptfix.matching.holdings import saved_state
 from ckptfix.model import Evidence, Model
@@ -49,11 +49,11 @@ def set_aside(old: str, context: ast_extract.Context, globs: Sequence[str]) -> E
     )
 
 
-def advised(misfit: Refusal) -> Refusal:
+def advised(misfit: DoesNotFit) -> DoesNotFit:
     """The refusal, with the answer to it if keys that the model lacks are all that is wrong."""
-    if found := re.search(r": it holds '(.*?)'[^;]*, which the model lacks$", misfit.cause):
-        remedy = f"{misfit.remedy}; if they are stale, give --drop {shlex.quote(found[1])}"
-        return Refusal(misfit.where, misfit.cause, remedy)
+    if misfit.stray:
+        remedy = f"{misfit.remedy}; if they are stale, give --drop {shlex.quote(misfit.stray)}"
+        return DoesNotFit(misfit.where, misfit.cause, remedy)
     return misfit
 
 

@@ -85,6 +85,11 @@ def _instances_like(program: Program, typed: dict[str, Any], evidence: Evidence)
 
 
 def _instances(program: Program, evidence: Evidence) -> list[Instance]:
+    if evidence.states and len(named := _configured(_names(program), evidence)) == 1:
+        with suppress(Refusal):  # No other class can do better than to fit all of it.
+            start = learning.begin(program, named[0], evidence)
+            if start.fit.is_exact and start.saved and not start.saved.outside:
+                return [_fitted(program, [start], evidence)]
     starts = _starts(program, evidence)
     if evidence.states:
         return [_fitted(program, starts, evidence)]
@@ -96,6 +101,13 @@ def _names(program: Program) -> list[str]:
         remedy = f"name the file that does, or a factory, as in {program.spec.file}::build_model"
         raise BadInput(program.spec.file, "it defines no model class", remedy)
     return [program.spec.name] if program.spec.name else list(program.classes)
+
+
+def _configured(names: Sequence[str], evidence: Evidence) -> list[str]:
+    """The classes that a config names."""
+    values = [value for config in evidence.configs for value in config.values()]
+    words = [word for each in values for word in (each if is_list(each) else [each])]
+    return [name for name in names if name in words]
 
 
 def _starts(program: Program, evidence: Evidence) -> list[Instance]:
@@ -157,10 +169,8 @@ def _only(
     program: Program, alike: Sequence[Instance], inner: Collection[str], evidence: Evidence
 ) -> Instance:
     """Of several classes that fit, the one that a config names, or that is no part of another."""
-    values = [value for config in evidence.configs for value in config.values()]
-    words = [word for each in values for word in (each if is_list(each) else [each])]
     names = [each.form.name for each in alike]
-    names = [name for name in names if name in words] or names
+    names = _configured(names, evidence) or names
     names = [name for name in names if name not in inner] or names
     names = [name for name in names if not _is_mere_base(program, name, names)]
     if names[1:]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import os
 import re
 from dataclasses import dataclass
@@ -32,7 +33,16 @@ def parse(text: str) -> Spec:
     file, _, expression = (part.strip() for part in os.fspath(text).partition("::"))
     if re.search(r"[=(,\[]\s*\.\.\.\s*[,)\]]", expression):
         raise BadInput(expression, "`...` is no value", "put the real one in its place")
+    try:
+        ast.parse(f"({expression}\n)")
+    except SyntaxError as error:
+        cause = f"it is not a Python expression: {error.msg}"
+        raise BadInput(expression, cause, "write it as the script would, and quote it") from None
+    except (RecursionError, MemoryError, ValueError):
+        pass  # The reader of scripts says which of its limits that passes.
     revision, colon, name = file.partition(":")
+    if revision.endswith(".py") and name and not os.path.exists(file):
+        raise BadInput(file, "one colon is for a git revision", f"write {revision}::{name}")
     if not colon or os.path.exists(file) or os.path.splitdrive(file)[0]:
         files, path = Files(), Path(os.path.abspath(file))
     else:

@@ -124,8 +124,8 @@ class Alignment:
         now, left = self.reading, olds | news
         statistics = {x.weight.stock for x in self.old.sites.uses if x.node.op == "batch_norm"}
         for folded in (statistics & olds, statistics) if statistics & olds else ():
-            yield replace(now, folded=now.folded | folded)
-        if stacks := {each for each in left if len(each.shape or ()) == 3}:
+            yield replace(now, folded=now.folded | {each.key for each in folded})
+        if stacks := {each.key for each in left if len(each.shape or ()) == 3}:
             if self.old.indexes_a_stack or self.new.indexes_a_stack:
                 yield replace(now, unrolled=True)
             yield replace(now, unstacked=now.unstacked | stacks)

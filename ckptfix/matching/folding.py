@@ -84,12 +84,12 @@ def _normed(graph: Graph, layer: Node) -> tuple[_Normed, Node, Node] | None:
     return _Normed(kernel, axes[0], bias, mean, variance, norm.detail, scale, shift), norm, last
 
 
-def fold_batch_norms(graph: Graph, statistics: Set[Stock]) -> None:
+def fold_batch_norms(graph: Graph, statistics: Set[str]) -> None:
     made: dict[_Normed, tuple[Stock, Stock]] = {}
     stand_ins: dict[Node, Stock] = {}
     for layer in graph.recorded:
         found = layer.op in ("product", "conv", "conv_transpose") and _normed(graph, layer)
-        if found and found[0].mean in statistics:
+        if found and found[0].mean.key in statistics:
             normed, norm, last = found
             weight, bias = made.setdefault(normed, normed.folded())
             stand_ins |= {leaf_of(layer.inputs[1]): weight, leaf_of(norm.inputs[1]): bias}

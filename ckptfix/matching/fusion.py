@@ -185,12 +185,12 @@ class Splitter:
         self.graph.parts[leaf] = part
         return leaf
 
-    def unstack(self, chosen: Set[Stock]) -> None:
+    def unstack(self, chosen: Set[str]) -> None:
         """Read stacked experts that are run all at once as a list that is run one by one."""
         stacked = {
             node.axes[0].whole: node
             for node, stock in self.graph.stocks.items()
-            if stock in chosen and len(node.axes) > 2 and node.axes[0].whole
+            if stock.key in chosen and len(node.axes) > 2 and node.axes[0].whole
         }
         region = set(stacked.values())
         for node in self.graph.recorded:

@@ -22,10 +22,10 @@ from ckptfix.matching.stock import Part, Stock
 
 @dataclass(frozen=True, slots=True)
 class Reading:
-    """Rewrites that are tried only for tensors that would otherwise be left over."""
+    """Rewrites that are tried only for the keys that would otherwise be left over."""
 
-    folded: frozenset[Stock] = frozenset()  # Statistics of old batch norms.
-    unstacked: frozenset[Stock] = frozenset()  # Stacks of experts that are run all at once.
+    folded: frozenset[str] = frozenset()  # Statistics of old batch norms.
+    unstacked: frozenset[str] = frozenset()  # Stacks of experts that are run all at once.
     unrolled: bool = False  # Whether stacks that a loop indexes are taken apart too.
     uncut: frozenset[str] = frozenset()  # Keys that stay whole although they are used in slices.
     merged: frozenset[str] = frozenset()  # Keys that may be read as one with their siblings.

@@ -273,10 +273,17 @@ def test_a_config_supplies_what_no_shape_shows(script):
     assert model.name == "Net(dim=24, depth=2, heads=3)"
 
 
-def test_the_checkpoint_overrules_a_config(script):
+def test_a_config_may_hold_its_numbers_as_text_or_floats(script):
+    file, config = script(TRANSFORMER), {"dim": 24.0, "depth": "2", "heads": "3"}
+
+    assert learned(file, configs=[config]).name == "Net(dim=24, depth=2, heads=3)"
+
+
+@pytest.mark.parametrize("config", [{"dim": 48, "depth": 5}, {"dim": -1}])
+def test_the_checkpoint_overrules_a_config(script, config):
     file = script(TRANSFORMER)
 
-    model = learned(file, file.shapes("Net(dim=24, depth=2)"), configs=[{"dim": 48, "depth": 5}])
+    model = learned(file, file.shapes("Net(dim=24, depth=2)"), configs=[config])
 
     assert model.name == "Net(dim=24, depth=2)"
 

@@ -51,7 +51,7 @@ class Tally:
 
     @cached_property
     def elements(self) -> int:
-        return sum(map(math.prod, self.shapes.elements()))
+        return sum(abs(math.prod(shape)) for shape in self.shapes.elements())
 
     def distance(self, other: Tally) -> float:
         unlike = _unlike(self.shapes, other.shapes) + _unlike(self.sizes, other.sizes)

@@ -46,7 +46,7 @@ def _apart(have: Sequence[int | None] | None, want: Shape) -> float:
     """From 0 to 1: mostly the share of wrong axes, and a little how wrong they are."""
     if have is None or len(have) != len(want):
         return 1
-    off = (abs(math.log((a + 1) / (b + 1))) for a, b in zip(have, want) if a is not None and a >= 0)
+    off = (abs(math.log((max(a, 0) + 1) / (b + 1))) for a, b in zip(have, want) if a is not None)
     return sum(0.8 + 0.2 * each / (1 + each) for each in off if each) / max(1, len(want))
 
 

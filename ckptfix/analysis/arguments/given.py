@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import libcst as cst
 
-from ckptfix.analysis.arguments.form import Form
+from ckptfix.analysis.arguments.form import Argument, Form
 from ckptfix.analysis.arguments.signatures import attempt
 from ckptfix.analysis.arguments.values import Path, Source, Values, is_list, is_plain, same
 
@@ -64,8 +65,7 @@ def configured(form: Form, config: Mapping[str, Any], whole: bool = False) -> Va
                     and is_plain(found[0])
                     and _suits(argument.default, found[0], argument.required)
                 ):
-                    is_tuple = isinstance(argument.default, tuple) and is_list(found[0])
-                    values[path] = tuple(found[0]) if is_tuple else found[0]
+                    values[path] = _as_expected(found[0], argument)
             elif found and isinstance(found[0], Mapping):
                 if whole and at and is_plain(found[0]):
                     values[path] = found[0]
@@ -92,6 +92,17 @@ def configured(form: Form, config: Mapping[str, Any], whole: bool = False) -> Va
     taken = {path[-1] for path in form.arguments if path[1:] or path not in form.calls}
     read((), config)
     return values
+
+
+def _as_expected(value: Any, argument: Argument) -> Any:
+    """Config files have no tuples, and often hold a number as text or a count as `6.0`."""
+    kind = {"int": int, "float": float}.get(argument.annotation, type(argument.default))
+    if kind in (int, float) and isinstance(value, str):
+        with suppress(ValueError):
+            value = float(value)
+    if kind is int and isinstance(value, float) and value.is_integer():
+        return int(value)
+    return tuple(value) if kind is tuple and is_list(value) else value
 
 
 def _suits(default: Any, value: Any, required: bool) -> bool:

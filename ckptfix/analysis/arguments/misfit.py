@@ -13,6 +13,12 @@ from ckptfix.model import Evidence, Gap, Model
 MOST_KEYS = 3
 
 
+class DoesNotFit(Refusal):
+    """The checkpoint is not the model's."""
+
+    stray: str | None = None  # A key that the model lacks, if such keys are all that is wrong.
+
+
 def is_usable(model: Model, fit: Fit) -> bool:
     """Whether only buffers are lacking, if anything is: the plan may have no need of them."""
     lacks_weights = any(model.tensors[key].parameter for key in fit.unsaved)
@@ -63,7 +69,9 @@ def _refusal(file: str, name: str, model: Model, saved: Saved, fit: Fit, remedy:
     if gap := _suspect(model, [*fit.strays, *fit.unsaved, *fit.misshapen]):
         place = f" at {gap.where()}" if gap.where else ""
         problems.append(f"the cause may be code{place} that could not be followed ({gap.reason})")
-    return Refusal(file, f"the checkpoint does not fit {name}: {'; '.join(problems)}", remedy)
+    refusal = DoesNotFit(file, f"the checkpoint does not fit {name}: {'; '.join(problems)}", remedy)
+    refusal.stray = fit.strays[0] if fit.strays and len(problems) == 1 else None
+    return refusal
 
 
 def _suspect(model: Model, keys: Sequence[str]) -> Gap | None:
