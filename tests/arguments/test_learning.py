@@ -276,7 +276,7 @@ def test_a_config_supplies_what_no_shape_shows(script):
 def test_a_config_may_hold_its_numbers_as_text_or_floats(script):
     file, config = script(TRANSFORMER), {"dim": 24.0, "depth": "2", "heads": "3"}
 
-    assert learned(file, configs=[config]).name == "Net(dim=24, depth=2, heads=3)"
+    assert learned(f"{file}::Net", configs=[config]).name == "Net(dim=24, depth=2, heads=3)"
 
 
 @pytest.mark.parametrize("config", [{"dim": 48, "depth": 5}, {"dim": -1}])
