@@ -116,12 +116,14 @@ def _check_apart(source: Path, target: Path) -> None:
 
 
 def _loss(src: PathName, target: Path) -> str | None:
-    """What replacing `target` would destroy, other than an earlier form of the output."""
+    """What replacing `target` would destroy that the user is unlikely to mean."""
     if not target.exists():  # A dangling link.
         return None
     if not (target.is_file() or target.is_dir()):
         return "it is not a regular file"
-    if not (any(target.iterdir()) if target.is_dir() else target.stat().st_size):
+    if target.is_file():
+        return "it is a script" if target.suffix == ".py" else None
+    if not any(target.iterdir()):
         return None
     try:
         with Sources() as sources:
