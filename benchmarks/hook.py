@@ -33,10 +33,18 @@ EDITS = {
         0,
     ),
     "Swin: a rename": ("timm/models/swin_transformer.py", "self.reduction", "self.merge", 1),
+    "Swin: in the outermost class": (
+        "timm/models/swin_transformer.py",
+        "self.patch_embed",
+        "self.stem",
+        1,
+    ),
     "RegNet: harmless": ("timm/models/regnet.py", "self.act3(x)", "self.act3(x).tanh()", 0),
     "RegNet: a rename": ("timm/models/regnet.py", "self.conv3", "self.project", 1),
+    "RegNet: in the outermost class": ("timm/models/regnet.py", "self.final_conv", "self.last", 1),
     "XCiT: harmless": ("timm/models/xcit.py", "x = self.act(x)", "x = x.relu()", 0),
     "XCiT: a rename": ("timm/models/xcit.py", "self.local_mp", "self.mixer", 1),
+    "XCiT: in the outermost class": ("timm/models/xcit.py", "self.cls_attn_blocks", "self.tail", 1),
 }
 
 
@@ -63,7 +71,7 @@ def times(top: Path) -> None:
         wall, cpu = map(min, zip(*spans))
         wrong = f"  WRONG: exit {done.returncode}" * (done.returncode != wanted)
         lines = text.count("\n")
-        print(f"{title:22}{lines:6} lines {wall:6.2f} s, CPU {cpu:.2f} s{wrong}", flush=True)
+        print(f"{title:31}{lines:6} lines {wall:6.2f} s, CPU {cpu:.2f} s{wrong}", flush=True)
         (top / name).write_text(text)
         subprocess.run(["git", "add", name], cwd=top, check=True)
 

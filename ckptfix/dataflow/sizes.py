@@ -12,6 +12,8 @@ from ckptfix.dataflow.unknown import COMPARISONS, Undecided, Unknown
 
 _REASON = "it depends on the size of the input"
 
+Factor = int | Fraction  # Nearly all are whole, and fractions are slow.
+
 
 class Atom:
     """One unknown factor. A layer that needs a certain size gives it a value."""
@@ -30,11 +32,11 @@ class Symbol(Unknown):
 
     __slots__ = ("factor", "powers")
 
-    def __init__(self, factor: Fraction, powers: dict[Atom, int]) -> None:
+    def __init__(self, factor: Factor, powers: dict[Atom, int]) -> None:
         self.reason, self.where, self.factor, self.powers = _REASON, None, factor, powers
 
     @property
-    def key(self) -> tuple[Fraction, frozenset[tuple[Atom, int]]]:
+    def key(self) -> tuple[Factor, frozenset[tuple[Atom, int]]]:
         return self.factor, frozenset(self.powers.items())
 
     def __index__(self) -> int:  # type: ignore[override]
@@ -64,7 +66,7 @@ Size = int | Symbol
 
 
 def fresh(batch: str = "") -> Symbol:
-    return Symbol(Fraction(1), {Atom(batch=batch): 1})
+    return Symbol(1, {Atom(batch=batch): 1})
 
 
 def resolve(size: Any) -> Size:
@@ -86,7 +88,8 @@ def resolve(size: Any) -> Size:
         if atom.value is None:
             powers[atom] = power
         elif atom.value:
-            factor *= Fraction(atom.value) ** power
+            value = atom.value ** abs(power)
+            factor = factor * value if power > 0 else _quotient(factor, value)
     return Symbol(factor, powers) if powers else math.floor(factor)
 
 
@@ -96,16 +99,21 @@ def same(a: Size, b: Size) -> bool:
     return a.key == b.key
 
 
-def _terms(size: Size) -> tuple[Fraction, dict[Atom, int]]:
-    return (Fraction(size), {}) if isinstance(size, int) else (size.factor, size.powers)
+def _terms(size: Size) -> tuple[Factor, dict[Atom, int]]:
+    return (size, {}) if isinstance(size, int) else (size.factor, size.powers)
 
 
-def _combine(a: Size, b: Size, sign: int) -> tuple[Fraction, dict[Atom, int]]:
+def _quotient(a: Factor, b: Factor) -> Factor:
+    return Fraction(a, b) if a % b else a // b
+
+
+def _combine(a: Size, b: Size, sign: int) -> tuple[Factor, dict[Atom, int]]:
     (factor, first), (other, second) = _terms(a), _terms(b)
     powers = dict(first)
     for atom, power in second.items():
         powers[atom] = powers.get(atom, 0) + sign * power
-    return factor * other**sign, {atom: power for atom, power in powers.items() if power}
+    factor = factor * other if sign > 0 else _quotient(factor, other)
+    return factor, {atom: power for atom, power in powers.items() if power}
 
 
 def times(a: Size, b: Size) -> Size:
@@ -153,7 +161,7 @@ def agree(a: Size, b: Size) -> bool:
     symbol, value = (a, b) if isinstance(a, Symbol) else (b, a)
     if isinstance(value, int) and isinstance(symbol, Symbol) and len(symbol.powers) == 1:
         ((atom, power),) = symbol.powers.items()
-        solved = value / symbol.factor
+        solved = Fraction(value, symbol.factor)
         if atom.batch:
             return False
         if power == 1 and solved.denominator == 1:
@@ -168,7 +176,7 @@ def agree_but_for_batches(have: Size, want: Size) -> None:
         others = {atom: power for atom, power in powers.items() if not atom.batch}
         if [*others.values()] == [-1] == [sum(powers.values())] and factor.denominator == 1:
             if all(atom.batch for atom in have.powers):
-                agree(Symbol(Fraction(1), dict.fromkeys(others, 1)), int(factor))
+                agree(Symbol(1, dict.fromkeys(others, 1)), int(factor))
 
 
 def batches_in(*sizes: Size) -> frozenset[str]:
@@ -183,7 +191,7 @@ def derive(name: str, *operands: Any) -> Symbol:
     symbol = next(each for each in operands if isinstance(each, Symbol))
     known = next(iter(symbol.powers)).derived
     if key not in known:
-        known[key] = Symbol(Fraction(1), {Atom((name, *operands)): 1})
+        known[key] = Symbol(1, {Atom((name, *operands)): 1})
     return known[key]
 
 

@@ -55,7 +55,12 @@ class Survey:
         classes = [each for each in reach.subjects if not each.is_factory]
         if not self._is_settled_by_parts(classes):
             self._look_at_classes(classes)
-            self._look_at_factories([each for each in reach.subjects if each.is_factory])
+            if reach.thorough or not self._has_sure_break:
+                self._look_at_factories([each for each in reach.subjects if each.is_factory])
+
+    @property
+    def _has_sure_break(self) -> bool:
+        return bool(self.findings) and not any(each.may_be_guessed for each in self.findings)
 
     def _is_settled_by_parts(self, classes: list[Subject]) -> bool:
         """In a long file, the edited classes are often far smaller than the whole model."""
@@ -67,7 +72,7 @@ class Survey:
             return False
         for subject in parts:
             self._look_at(subject, is_part=False, is_used=True)
-        if self.findings and not any(each.may_be_guessed for each in self.findings):
+        if self._has_sure_break:
             return True
         is_all = len(self.pairs) == reach.changed_names and not (self.findings or self.notes)
         if is_all and all(reach.edited[each.new].is_local for each in parts):
