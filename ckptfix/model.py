@@ -53,6 +53,7 @@ class ModuleInfo:
     builtin: bool  # Whether the class is the framework's own.
     where: Locator | None  # The code that built it.
     attributes: Mapping[str, Any]  # As the interpreter holds them.
+    methods: Callable[[], str]  # The code of its class, but for the constructor.
 
 
 @dataclass(frozen=True, slots=True)

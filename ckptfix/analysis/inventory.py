@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -75,9 +76,16 @@ def _changes_unseen(modules: dict[str, Component]) -> Iterator[Gap]:
             yield _gap(path.rpartition(".")[0], module.__doubt__)
 
 
+def _methods(cls: type) -> str:
+    members = (x for base in cls.__mro__ for name, x in vars(base).items() if name != "__init__")
+    functions = (inspect.unwrap(each) for each in members if callable(each))
+    return "\n".join(each.code() for each in functions if isinstance(each, Function))
+
+
 def _module_info(path: str, module: Component) -> ModuleInfo:
     cls = type(module)
-    return ModuleInfo(path, cls.__name__, not is_scripted(cls), module.__where__, vars(module))
+    name, methods = cls.__name__, partial(_methods, cls)
+    return ModuleInfo(path, name, not is_scripted(cls), module.__where__, vars(module), methods)
 
 
 def describe_model(root: Component, name: str) -> Model:

@@ -34,7 +34,6 @@ class Source:
     mixes: Source | None = None  # It combines several slices of that source.
     rejoined: bool = False  # Its slices are mixed and put together again, as in a rotation.
     folded: bool = False  # Its slices meet each other one to one, as in a rotation or a gate.
-    variable: str = ""  # What the script calls a slice. It can raise a doubt, and settles none.
     serial: int = field(default_factory=count().__next__)  # Orders the axes of one tensor.
 
     @property

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from ckptfix.dataflow.axes import Axis, Join, Mark
 from ckptfix.errors import Locator
@@ -28,6 +28,13 @@ class Depends(IntEnum):
     INPUTS = 2
 
 
+class Arm(NamedTuple):
+    """One side of a condition that cannot be decided."""
+
+    condition: str
+    holds: bool
+
+
 @dataclass(eq=False, slots=True)
 class Node:
     """One operation. Its `arguments` are the plain values that shape it."""
@@ -43,6 +50,10 @@ class Node:
     marks: Sequence[Mark] = ()
     detail: Any = None  # A weight's tensor, a slice's `Cut`, a product's `Roles`.
     where: Locator | None = None
+    # The axes that it mixes, if it is known to keep apart the elements of those that remain.
+    across: Sequence[Axis] | None = None
+    arm: Arm | None = None  # The innermost condition under which it is made.
+    variable: str = ""  # What the script calls a slice. It can raise a doubt, and settles none.
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +88,8 @@ class Recording:
     here: Callable[[], Locator | None] = lambda: None
     framework: str = "torch"  # Whose spelling of tensor methods applies.
     open_ranks: set[str] = field(default_factory=set)  # Inputs whose rank may still be raised.
-    undecided: list[Any] = field(default_factory=list)  # Unknown conditions being followed.
+    # The unknown conditions being followed. One may come after the `Arm` that is taken of it.
+    undecided: list[Any] = field(default_factory=list)
     unrolls_stacks: bool = False
     nodes: int = 0
 

@@ -195,6 +195,15 @@ def derive(name: str, *operands: Any) -> Symbol:
     return known[key]
 
 
+def is_made_from(size: Symbol, other: Symbol) -> bool:
+    """Whether it is the other, or that counted from the end, as in `-1 - other`."""
+    formulas = [atom.formula for atom in size.powers] if size.factor == 1 else []
+    match formulas:
+        case [("sub", int(), last)]:
+            return last is other
+    return size is other
+
+
 def _arithmetic(name: str, a: Size, b: Size) -> Any:
     if name == "mul":
         return times(a, b)

@@ -7,7 +7,7 @@ from typing import Any
 
 from ckptfix.dataflow import values
 from ckptfix.dataflow.axes import Axis, new_axis
-from ckptfix.dataflow.graph import FIRM, OPAQUE, Depends, Node, recording
+from ckptfix.dataflow.graph import FIRM, OPAQUE, Arm, Depends, Node, recording
 from ckptfix.dataflow.sizes import Size, Symbol, resolve
 from ckptfix.dataflow.unknown import Traced, Undecided, Unknown
 
@@ -196,6 +196,8 @@ def make(
         if each.guessed and each.guessed is not guessed:
             guessed = guessed | each.guessed if guessed else each.guessed
     traits.setdefault("guessed", guessed)
+    if recording.undecided:
+        traits["arm"] = next((x for x in reversed(recording.undecided) if type(x) is Arm), None)
     return Tensor(Node(op, tuple(inputs), arguments, tuple(axes), depends, **traits))
 
 

@@ -19,6 +19,7 @@ from ckptfix.matching.operands import Origins
 from ckptfix.matching.paths import ancestors
 from ckptfix.matching.stock import Stock
 from ckptfix.matching.view import View
+from ckptfix.matching.wording import exchanged_unseen, untold_slices
 from ckptfix.model import Gap
 from ckptfix.plan import Answers, Note, Question
 
@@ -112,7 +113,7 @@ def about_leftovers(
             names = " or ".join(each.name for each in ranked)
             why = "it is used differently"
             if first not in alignment.new.used:
-                why = "no method uses it"
+                why = "no use of it was seen"
             elif first not in proposed and len(alike) > 1:
                 why = "their uses do not tell"
             cause = f"{unit.describe()} could be the old {names}, but {why}"
@@ -152,11 +153,22 @@ def about_moves(alignment: Alignment) -> Iterator[Question]:
             tuple(link.old.stock.key for link in links),
             tuple(link.new.stock.key for link in links),
         )
+    for pairs in exchanged_unseen(alignment):
+        moved = [(source.old.stock, target.new.stock) for source, target in pairs]
+        olds, news = (tuple(each.key for each in side) for side in zip(*moved))
+        yield Question(
+            f"names may have been exchanged: in code that cannot be followed, {news[0]} now "
+            f"stands where {olds[0]} stood",
+            locate(moved[0][1].where),
+            (_maps(moved), _maps((x.old.stock, x.new.stock) for _, x in pairs)),
+            olds,
+            news,
+        )
 
 
 def about_layout(alignment: Alignment, draft: Draft) -> Iterator[Question]:
     grouped: dict[tuple[str, str], list[Link]] = defaultdict(list)
-    for link, why in [*draft.unclear, *_unexplained_orders(alignment), *_untold_slices(alignment)]:
+    for link, why in [*draft.unclear, *_unexplained_orders(alignment), *untold_slices(alignment)]:
         grouped[link.new.stock.layer, why].append(link)
     for (_, why), links in grouped.items():
         olds, news = (
@@ -174,25 +186,6 @@ def about_layout(alignment: Alignment, draft: Draft) -> Iterator[Question]:
         yield Question(cause, locate(news.stocks[0].where), choices, olds.keys, news.keys)
 
 
-def _untold_slices(alignment: Alignment) -> Iterator[tuple[Link, str]]:
-    """Like slices of a layer that their uses do not tell apart, where it has been reordered."""
-    pairing, by_stock = alignment.judge.pairing, defaultdict[Stock, list[Link]](list)
-    for link in alignment.every_link():
-        if link.old.selection and link.new.selection and link.basis != "answer":
-            by_stock[link.new.stock].append(link)
-    for links in by_stock.values():
-        told = {x for x in links if any(new not in pairing.guessed for _, new in x.uses)}
-        kept = {x for x in links if x.new in pairing.settled}
-        untold = [x for x in links if x.uses and (x not in told or x in kept)]
-        shapes = Counter(x.new.shape for x in untold)
-        if untold := [x for x in untold if shapes[x.new.shape] > 1]:
-            before, after = ([x.old.variables for x in untold], [x.new.variables for x in untold])
-            traded = any(a != b and b in before for a, b in zip(before, after))
-            if traded or any(x.old.rows != x.new.rows for x in links):
-                why = "its slices have been reordered, and their uses do not tell which is which"
-                yield from ((each, why) for each in untold)
-
-
 def _concatenations(
     view: View, origins: Origins
 ) -> Iterator[tuple[Node, Source, tuple[Hashable, ...]]]:
@@ -203,8 +196,9 @@ def _concatenations(
         taken_apart = all(x and x.op == "slice" and x in view.graph.replaced for x in users)
         if source and source.members and node.depends is Depends.INPUTS and not taken_apart:
             if not any(a.tag or each.depends is Depends.WEIGHTS for each, a in source.members):
-                keys = tuple(origins(each)[Level.KINDS] for each in node.inputs)
-                if len(set(keys)) == len(keys):
+                levels = [origins(each) for each in node.inputs]
+                every = (tuple(x[level] for x in levels) for level in (Level.KINDS, Level.SCALARS))
+                for keys in [each for each in every if len(set(each)) == len(each)][:1]:
                     yield node, source, keys
 
 

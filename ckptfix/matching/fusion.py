@@ -43,6 +43,12 @@ def _has(node: Node, source: Source) -> bool:
     return any(digit.source is source for axis in node.axes for digit in axis.digits)
 
 
+def _passes(node: Node, source: Source) -> bool:
+    """Whether an operator works along other axes only, as a pool does."""
+    mixed = (digit.source for axis in node.across or () for digit in axis.digits)
+    return node.across is not None and source not in mixed
+
+
 def _partners(node: Node, source: Source) -> list[Source]:
     """The sources whose elements meet those of `source` one to one in this node."""
     found, size = [source], resolve(source.size)
@@ -102,7 +108,7 @@ class Splitter:
                 yield from self._region(node.inputs[0], source, rows, depth + 1)
             elif node not in self.valid:
                 raise _Entangled
-        elif node.pointwise or node.op in (*_LAYERS, "slice", "either"):
+        elif node.pointwise or node.op in (*_LAYERS, "slice", "either") or _passes(node, source):
             for partner in _partners(node, source):
                 for each in node.inputs:
                     yield from self._region(each, partner, rows, depth + 1)
@@ -136,6 +142,7 @@ class Splitter:
                 self.valid.update(nodes)
         for node in (each for nodes in cuts.values() for each in nodes if each in self.valid):
             self.graph.freed.add(node.detail.child)
+            self.graph.variables[node.detail.child] = node.variable
             self.graph.replaced[node] = self._through_cut(node, {})
 
     def _through_cut(self, node: Node, chosen: Chosen) -> Node:

@@ -39,7 +39,7 @@ UNKNOWNS = Label._fields.index("unknowns")
 DIRECT = Label()
 
 UNSEEN_IN_KINDS = LAYOUT | SELECTION | {"pad", "either", "to_int", "cat"}
-_IN_OUTLINE = frozenset({"product", "mul", "div", "lstm", "gru", "rnn"})
+_IN_OUTLINE = frozenset({"product", "mul", "div", "lerp", "lstm", "gru", "rnn"})
 _UNKNOWN_VALUES = frozenset({"random", "unknown", "weight"})
 
 
@@ -63,6 +63,10 @@ def of_slot(node: Node, position: int) -> Label:
 
 def _spelt(node: Node) -> str:
     """As text, since -1 and -2 have the same hash."""
+    match node.op, node.arguments:  # Unpacking an input and indexing it give the same.
+        case "slice", (axis, ("slice", int(at), stop, 1)) if stop == at + 1:
+            if node.inputs[0].op == "input" and axis == -len(node.axes):
+                return f"item{(at,)}"
     return f"{node.op}{node.arguments}"
 
 

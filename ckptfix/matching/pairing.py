@@ -50,6 +50,7 @@ _FINE = (Level.EXACT, Level.SCALARS, Level.KINDS)
 # How a pair's neighbours are told apart, from the strongest evidence to the weakest.
 _STAGES: list[Callable[[Edge], Hashable]] = [
     *map(_two_sided, _FINE),
+    lambda edge: (edge.label.kinds, edge.site.look[Level.KINDS], edge.site.node.arm),
     *map(_one_sided, _FINE),
     lambda edge: (edge.label.outline, edge.site.look[Level.KINDS]),
     _two_sided(Level.OUTLINE),

@@ -19,6 +19,7 @@ class Graph:
     replaced: dict[Node, Node] = field(default_factory=dict)
     parts: dict[Node, Part] = field(default_factory=dict)  # Leaves that cutting made.
     freed: set[Source] = field(default_factory=set)  # Slices that are now weights of their own.
+    variables: dict[Source, str] = field(default_factory=dict)  # What the script calls those.
     bypassed: set[Node] = field(default_factory=set)  # Slices that nothing reads any more.
     aliases: list[tuple[Source, Source]] = field(default_factory=list)
     joins: list[Join] = field(default_factory=list)  # Of nodes that rewriting made.

@@ -104,7 +104,7 @@ def _site(junction: Junction, position: int, slot: Label, flow: Flow) -> Site:
     kind = hash((node.op, sizes, slot.kinds, shared and flow.arithmetic))
     # Which way round a matrix is stored is worked out later, from the roles of its axes.
     own = flow.label.scalars if node.op == "product" else flow.label.exact
-    exact = hash((kind, junction.label.exact, slot.exact, own))
+    exact = hash((kind, junction.label.exact, slot.exact, own, node.arm))
     scalars = hash((kind, junction.label.scalars, slot.scalars, flow.label.scalars))
     # What is added to a term of a sum could as well be added to the sum.
     arithmetic = flow.arithmetic + (flow.offset and node.op != "add")

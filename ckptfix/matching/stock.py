@@ -75,11 +75,6 @@ class Part:
         sizes = enumerate(self.stock.shape or ())
         return tuple(len(cut[axis]) if axis in cut else size for axis, size in sizes)
 
-    @property
-    def variables(self) -> set[str]:
-        """What the script calls the slices of the result that it gives."""
-        return {each.variable for each in self.sources.values() if each.variable}
-
     @cached_property
     def rows(self) -> frozenset[Sequence[int]]:
         """Tells a part from the others of its stock, even once that is stored transposed."""

@@ -11,7 +11,7 @@ from ckptfix.matching.sites import NEAR, Site
 from ckptfix.matching.skeleton import LAYER_OPS
 from ckptfix.matching.spaces import significance
 
-_ARITHMETIC = LAYER_OPS | {"add", "mul", "div", "pow", "gather"}
+_ARITHMETIC = LAYER_OPS | {"add", "mul", "div", "lerp", "pow", "gather"}
 
 
 def _arithmetic(sites: Sequence[Site]) -> set[tuple[str, int, int]]:

@@ -160,7 +160,8 @@ def _of_tensor(tensor: Tensor, name: str) -> Any:
         return Tensor
     if name[:1] == "_" or AttributeError in run.catching[-1:]:
         raise AttributeError(f"a tensor has no attribute '{name}'")
-    if tensor.node.guessed >= OPAQUE:  # It may be no tensor at all, but a record of several.
+    # It may be no tensor at all, but a record of several.
+    if tensor.node.guessed >= OPAQUE or tensor.node.op == "input":
         return ops.item(tensor, name)
     return lambda *args, **kwargs: ops.opaque(name, tensor, *args, **kwargs)
 

@@ -9,10 +9,11 @@ from functools import reduce
 from typing import Any
 
 from ckptfix.analysis.python.attributes import is_scripted
+from ckptfix.analysis.python.choices import Choice, arms_of
 from ckptfix.analysis.python.opaque import Opaque, recover
 from ckptfix.analysis.python.state import Frame, run
 from ckptfix.dataflow import ops, sizes
-from ckptfix.dataflow.graph import recording
+from ckptfix.dataflow.graph import Arm, recording
 from ckptfix.dataflow.tensor import Tensor, as_tensor
 from ckptfix.dataflow.unknown import Undecided, Unknown
 from ckptfix.frameworks.base import Component
@@ -41,7 +42,7 @@ def truth(value: Any) -> bool | Unknown:
         return Unknown(f"its truth cannot be told ({error})", run.here())
 
 
-def merge(a: Any, b: Any, why: Unknown) -> Any:
+def merge(a: Any, b: Any, why: Unknown, arms: Sequence[Arm | None] = (None, None)) -> Any:
     """Return a value that stands for either of two."""
     if a is b or (type(a) is type(b) and isinstance(a, _PLAIN) and a == b):
         return a
@@ -56,8 +57,10 @@ def merge(a: Any, b: Any, why: Unknown) -> Any:
     if isinstance(a, tuple | list) and isinstance(b, tuple | list):
         merged = _merge_sequences(a, b, why)
         return merged if isinstance(a, list) else getattr(type(a), "_make", tuple)(merged)
+    if run.tracing and isinstance(a, Component | Choice) and isinstance(b, Component | Choice):
+        return Choice(why, list(zip(arms, (a, b), strict=True)))
     if type(a) is type(b) is dict:
-        return merge_names([a, b], why)
+        return {**a, **b, **{k: merge(a[k], b[k], why, arms) for k in a if k in b}}
     if type(a) is type(b) and is_scripted(type(a)) and not isinstance(a, Component | Enum):
         if any(True for _ in ops.tensors_in(vars(a))):
             vars(a).update(merge_names([vars(a), vars(b)], why))
@@ -88,9 +91,9 @@ def merge_all(values: Sequence[Any], why: Unknown) -> Any:
 
 
 @contextmanager
-def in_doubt(frame: Frame, why: Unknown) -> Iterator[None]:
+def in_doubt(frame: Frame, why: Unknown, arm: Arm | None = None) -> Iterator[None]:
     depth = len(recording.undecided)
-    recording.undecided.append(why)
+    recording.undecided += [why] if arm is None else [arm, why]
     frame.forks += 1
     try:
         yield
@@ -104,25 +107,27 @@ def _refill(container: Any, contents: Any) -> None:
     (container.extend if isinstance(container, list) else container.update)(contents)
 
 
-def fork(frame: Frame, why: Unknown, *arms: Callable[[], Leave | None]) -> Leave | None:
-    """Run each arm from the same start. An arm that raises is taken to be the one not meant."""
+def fork(
+    frame: Frame, why: Unknown, condition: str, *bodies: Callable[[], Leave | None]
+) -> Leave | None:
+    """Run both arms from the same start. An arm that raises is taken to be the one not meant."""
     # The scope's own lists and dicts are put back between arms too, as arms append to them.
     containers = [frame.names, *(v for v in frame.names.values() if type(v) in (list, dict))]
     before = [each.copy() for each in containers]
-    carrying_on: list[list[Any]] = []
+    carrying_on: dict[Arm, list[Any]] = {}
     leaves: list[Leave] = []
     error: Exception | None = None
-    for arm in arms:
+    for arm, body in zip(arms_of(condition), bodies, strict=True):
         for container, contents in zip(containers, before, strict=True):
             _refill(container, contents)
         try:
-            with in_doubt(frame, why):
-                leave = arm()
+            with in_doubt(frame, why, arm):
+                leave = body()
         except Exception as raised:
             error = raised
             continue
         if leave is None:
-            carrying_on.append([each.copy() for each in containers])
+            carrying_on[arm] = [each.copy() for each in containers]
         else:
             leaves.append(leave)
             if leave is not Leave.RETURN:
@@ -131,10 +136,10 @@ def fork(frame: Frame, why: Unknown, *arms: Callable[[], Leave | None]) -> Leave
         if not leaves and error:
             raise error
         return Leave.CONTINUE if Leave.CONTINUE in leaves else min(leaves, key=lambda x: x.value)
-    for container, *versions in zip(containers, *carrying_on, strict=True):
-        _refill(container, merge_all(versions, why))
+    for container, first, *other in zip(containers, *carrying_on.values(), strict=True):
+        _refill(container, merge(first, other[0], why, [*carrying_on]) if other else first)
     if leaves:  # Whatever follows may not happen at all.
-        recording.undecided.append(why)
+        recording.undecided += [*carrying_on, why]
     return None
 
 

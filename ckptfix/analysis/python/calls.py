@@ -19,7 +19,8 @@ from ckptfix.analysis.python.attributes import (
     is_scripted,
     set_attribute,
 )
-from ckptfix.analysis.python.branches import truth
+from ckptfix.analysis.python.branches import merge_all, truth
+from ckptfix.analysis.python.choices import Choice
 from ckptfix.analysis.python.classes import make_class
 from ckptfix.analysis.python.opaque import RAISED_AT, Opaque, recover
 from ckptfix.analysis.python.state import Frame, Internal, run
@@ -215,6 +216,8 @@ def call(callee: Any, args: list[Any], kwargs: dict[str, Any], frame: Frame) -> 
             raise Undecided(kwargs["**"])
         if args and isinstance(args[0], Opaque) and _is_built_elsewhere(callee, args[0], frame):
             raise NotFollowed(args[0].reason)
+        if type(callee) is Choice:
+            return merge_all(list(callee.results(args, kwargs)), callee)
         if isinstance(callee, BuiltinMethodType):
             operators.check_growth(callee.__self__, callee.__name__, args)
         return _CALLED_AS.get(id(callee), callee)(*args, **kwargs)

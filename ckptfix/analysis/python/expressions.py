@@ -12,8 +12,9 @@ import libcst as cst
 
 from ckptfix.analysis.python import operators
 from ckptfix.analysis.python.attributes import get_attribute, set_attribute
-from ckptfix.analysis.python.branches import fork, in_doubt, merge, merge_all, truth
+from ckptfix.analysis.python.branches import fork, in_doubt, merge, truth
 from ckptfix.analysis.python.calls import call
+from ckptfix.analysis.python.choices import Choice, arms_of, members_of
 from ckptfix.analysis.python.functions import Function
 from ckptfix.analysis.python.iteration import (
     Enumerate,
@@ -27,8 +28,8 @@ from ckptfix.analysis.python.iteration import (
 from ckptfix.analysis.python.opaque import Opaque, recover
 from ckptfix.analysis.python.scopes import bind, look_up, mangle
 from ckptfix.analysis.python.state import Frame, run
-from ckptfix.dataflow import ops
-from ckptfix.dataflow.graph import recording
+from ckptfix.dataflow import ops, sizes
+from ckptfix.dataflow.graph import Depends, recording
 from ckptfix.dataflow.tensor import Tensor
 from ckptfix.dataflow.unknown import Unknown
 
@@ -76,10 +77,20 @@ def _key(node: cst.Subscript, frame: Frame) -> Any:
     return keys[0] if single and len(keys) == 1 else tuple(keys)
 
 
+def _is_unsettled(key: Any) -> bool:
+    if isinstance(key, Tensor):
+        return key.node.depends is Depends.INPUTS
+    return isinstance(key, Unknown) and not isinstance(sizes.resolve(key), int)
+
+
 def _subscript(node: cst.Subscript, frame: Frame) -> Any:
     target, key = evaluate(node.value, frame), _key(node, frame)
     if isinstance(key, Tensor | Unknown):
         key = as_index(target, key)
+        if run.tracing and _is_unsettled(key) and (members := members_of(target)):
+            text = frame.code_of(node.slice[0])
+            options = [(arms_of(f"{text} == {k!r}")[0], each) for k, each in members.items()]
+            return Choice(Unknown("which layer is meant depends on the input", run.here()), options)
         if isinstance(target, dict) and isinstance(key, Unknown):
             return Opaque("lookup", key.reason, where=key.where)
     try:
@@ -163,8 +174,9 @@ def _conditional(node: cst.IfExp, frame: Frame) -> Any:
     def arm(expression: cst.BaseExpression) -> None:
         results.append(evaluate(expression, frame))
 
-    fork(frame, decided, partial(arm, node.body), partial(arm, node.orelse))
-    return merge_all(results, decided)
+    condition = frame.code_of(node.test)
+    fork(frame, decided, condition, partial(arm, node.body), partial(arm, node.orelse))
+    return merge(results[0], results[-1], decided, arms_of(condition))
 
 
 def _elements(node: cst.Tuple | cst.List | cst.Set, frame: Frame) -> list[Any]:

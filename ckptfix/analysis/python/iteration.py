@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from ckptfix.analysis.python.choices import members_of
 from ckptfix.analysis.python.opaque import Opaque, recover
 from ckptfix.analysis.python.state import run
 from ckptfix.analysis.python.uncounted import Reader, reader_of
@@ -26,10 +27,10 @@ class Sample(NamedTuple):
 
 
 class Enumerate(BaseException):
-    """A loop's unknown variable chooses among `count` weights: run it once for each."""
+    """A loop's unknown variable chooses among some weights: run it once for each of their keys."""
 
-    def __init__(self, element: Any, count: int) -> None:
-        self.element, self.count = element, count
+    def __init__(self, element: Any, keys: Sequence[Any]) -> None:
+        self.element, self.keys = element, keys
 
 
 def elements(value: Any) -> Iterable[Any] | Sample:
@@ -49,17 +50,27 @@ def elements(value: Any) -> Iterable[Any] | Sample:
 
 def each_turn(sample: Sample, request: Enumerate) -> list[Any] | None:
     """What a loop is to run over instead, if the request is meant for it."""
-    turns = range(request.count)
+    turns = request.keys
     if sample.read and request.element is sample.position:
-        return [sample.read(at, request.count) for at in turns]
+        return [sample.read(at, len(turns)) for at in turns]
     if request.element is not sample.element:
         return None
-    if not isinstance(sample.element, Tensor):
+    if isinstance(sample.element, Tensor) and (mapping := _with_items(sample.element)) is not None:
+        return [(key, mapping[key]) for key in turns]
+    if not (isinstance(sample.element, Tensor) and isinstance(turns, range)):
         return list(turns)
     indices = [ops.full((1,), at) for at in turns]
     for each in indices:
         each.attributes[LOOP_INDEX] = True
     return indices
+
+
+def _with_items(element: Tensor) -> Tensor | None:
+    """The `x` of `for element in x.items()`."""
+    call = element.node.inputs[0]
+    method = call.inputs[0] if call.op == "call()" else call
+    is_items = (method.op, method.arguments) == ("item", ("items",))
+    return Tensor(method.inputs[0]) if is_items else None
 
 
 def listed(value: Any) -> list[Any]:
@@ -98,6 +109,8 @@ def _stems_from(key: Any, element: Any) -> bool:
         return node is element.node
     if isinstance(key, Opaque) and isinstance(element, Opaque):
         return key.text.startswith(element.text)
+    if isinstance(key, sizes.Symbol) and isinstance(element, sizes.Symbol):
+        return sizes.is_made_from(key, element)
     return key is element
 
 
@@ -109,6 +122,8 @@ def as_index(container: Any, key: Tensor | Unknown) -> Any:
     element = next((each for each in variables if _stems_from(key, each)), None)
     if element is None:
         return key
+    if hasattr(type(container), "keys") and (members := members_of(container)):
+        raise Enumerate(element, list(members))
     if not isinstance(container, Tensor):
         count = len(container) if hasattr(type(container), "__len__") else None
     elif container.node.depends is not Depends.WEIGHTS:
@@ -118,5 +133,5 @@ def as_index(container: Any, key: Tensor | Unknown) -> Any:
     else:
         return sizes.fresh()
     if isinstance(count, int):
-        raise Enumerate(element, count)
+        raise Enumerate(element, range(count))
     return key

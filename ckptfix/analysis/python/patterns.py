@@ -10,6 +10,7 @@ import libcst as cst
 from ckptfix.analysis.python.branches import truth
 from ckptfix.analysis.python.expressions import assign, evaluate
 from ckptfix.analysis.python.state import Frame, run
+from ckptfix.dataflow.tensor import Tensor
 from ckptfix.dataflow.unknown import Unknown
 
 Decision = bool | Unknown
@@ -27,6 +28,8 @@ def matches(pattern: cst.MatchPattern, subject: Any, frame: Frame) -> Decision:
         return decided
     if isinstance(subject, Unknown):
         return subject
+    if isinstance(subject, Tensor) and subject.node.depends:  # An argument, of whatever type.
+        return Unknown("it depends on the input", run.here())
     if isinstance(pattern, cst.MatchValue):
         return truth(subject == evaluate(pattern.value, frame))
     if isinstance(pattern, cst.MatchSingleton):

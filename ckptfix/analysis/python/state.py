@@ -63,6 +63,9 @@ class Frame:
     departures: list[tuple[object, dict[str, Any]]] = field(default_factory=list)
     forks: int = 0
 
+    def code_of(self, node: cst.CSTNode) -> str:
+        return self.chunk.tree.code_for_node(node)
+
     def enclosing(self) -> Iterator[Frame]:
         frame: Frame | None = self
         while frame:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -70,7 +70,7 @@ def _assign(node: cst.Assign, frame: Frame) -> None:
 
 def _annotated(node: cst.AnnAssign, frame: Frame) -> None:
     if frame.class_name and isinstance(node.target, cst.Name):
-        written = frame.chunk.tree.code_for_node(node.annotation.annotation)
+        written = frame.code_of(node.annotation.annotation)
         frame.names.setdefault("__annotations__", {})[node.target.value] = written
     if node.value:
         assign(node.target, evaluate(node.value, frame), frame)
@@ -117,7 +117,7 @@ def _assert(node: cst.Assert, frame: Frame) -> None:
     left, (first, *more) = evaluate(node.test.left, frame), node.test.comparisons
     if type(left) is int and not more and type(right := evaluate(first.comparator, frame)) is int:
         if not operators.COMPARISON[type(first.operator)](left, right):
-            _throw(AssertionError(frame.chunk.tree.code_for_node(node.test)), node, frame)
+            _throw(AssertionError(frame.code_of(node.test)), node, frame)
 
 
 def _delete(target: cst.BaseExpression, frame: Frame) -> None:
@@ -147,7 +147,7 @@ def _if(node: cst.If, frame: Frame) -> Outcome:
     decided = truth(evaluate(node.test, frame))
     if isinstance(decided, Unknown):
         arms = partial(execute, node.body, frame), partial(_otherwise, node.orelse, frame)
-        return fork(frame, decided, *arms)
+        return fork(frame, decided, frame.code_of(node.test), *arms)
     return execute(node.body, frame) if decided else _otherwise(node.orelse, frame)
 
 
@@ -261,14 +261,15 @@ def _with(node: cst.With, frame: Frame) -> Outcome:
     return execute(node.body, frame)
 
 
-def _cases(subject: Any, cases: Sequence[cst.MatchCase], frame: Frame) -> Outcome:
-    for number, case in enumerate(cases):
+def _cases(node: cst.Match, subject: Any, first: int, frame: Frame) -> Outcome:
+    for number, case in enumerate(node.cases[first:], first):
         decided = matches(case.pattern, subject, frame)
         if decided is True and case.guard:
             decided = truth(evaluate(case.guard, frame))
         if isinstance(decided, Unknown):
-            rest = partial(_cases, subject, cases[number + 1 :], frame)
-            return fork(frame, decided, partial(execute, case.body, frame), rest)
+            rest = partial(_cases, node, subject, number + 1, frame)
+            condition = f"{frame.code_of(node.subject)} == {frame.code_of(case.pattern)}"
+            return fork(frame, decided, condition, partial(execute, case.body, frame), rest)
         if decided:
             return execute(case.body, frame)
     return None
@@ -293,7 +294,7 @@ _HANDLERS: dict[type, Callable[[Any, Frame], Outcome]] = {
     cst.While: _while,
     cst.Try: _try,
     cst.With: _with,
-    cst.Match: lambda node, frame: _cases(evaluate(node.subject, frame), node.cases, frame),
+    cst.Match: lambda node, frame: _cases(node, evaluate(node.subject, frame), 0, frame),
     cst.FunctionDef: partial(define_function, run_body=_run_function),
     cst.ClassDef: partial(define_class, execute=execute),
     cst.Import: lambda node, frame: frame.module.importer.run_import(node, frame),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ckptfix.dataflow import sizes
@@ -34,7 +34,15 @@ def broadcast(nodes: Sequence[Node], joins: list[Join]) -> tuple[Axis, ...]:
     first, *others = sorted(nodes, key=lambda node: (node.guessed >= OPAQUE, -node.depends))
     axes = first.axes
     for other in others:
-        if other.axes is axes or not other.axes or other.guessed - first.guessed >= OPAQUE:
+        if other.axes is axes or not other.axes:
+            continue
+        if other.guessed - first.guessed >= OPAQUE:  # Of its axes, only the known ones count.
+            pairs = zip(reversed(axes), reversed(other.axes), strict=False)
+            known = [
+                join(a, b, joins) if type(b.size) is int and sizes.same(a.size, b.size) else a
+                for a, b in pairs
+            ]
+            axes = (*axes[: len(axes) - len(known)], *reversed(known))
             continue
         if len(other.axes) > len(axes) > 0 and not other.guessed & recording.open_ranks:
             recording.misfit(first, by=len(other.axes) - len(axes))
@@ -66,6 +74,27 @@ def _respelt(name: str, a: Any, b: Any) -> Tensor | None:
     return pointwise("neg", a) if number and b == -1 else None
 
 
+def _either_way(node: Node, op: str) -> Iterator[tuple[Node, ...]]:
+    yield from (node.inputs, node.inputs[::-1]) if node.op == op else ()
+
+
+def _is_negated(node: Node, other: Node) -> bool:
+    return node.op == "neg" and node.inputs[0] is other
+
+
+def _blend(a: Node, b: Node) -> tuple[Node, Node, Node] | None:
+    """`u`, `v` and `z`, where `a` is `u` or `(1 - z) * u` and `b` takes it towards `v`."""
+    for z, towards in _either_way(b, "mul"):
+        for v, back in _either_way(towards, "add"):
+            if _is_negated(back, a):
+                return a, v, z
+        for rest, u in _either_way(a, "mul"):
+            for one, less in _either_way(rest, "add"):
+                if (one.op, one.arguments) == ("scalar", (1,)) and _is_negated(less, z):
+                    return u, towards, z
+    return None
+
+
 def pointwise(name: str, /, *operands: Any, **settings: Any) -> Tensor:
     """Any operation element by element. Numbers may stand among the operands."""
     if name in ("sub", "div", "mul") and any(
@@ -73,6 +102,10 @@ def pointwise(name: str, /, *operands: Any, **settings: Any) -> Tensor:
     ):
         if (simpler := _respelt(name, *operands)) is not None:
             return simpler
+    if name == "add" and all(isinstance(each, Tensor) for each in operands):
+        a, b = operands
+        if (blend := _blend(a.node, b.node) or _blend(b.node, a.node)) and blend[2].depends:
+            return pointwise("lerp", *map(Tensor, blend))
     if name in ("add", "mul") and isinstance(operands[0], int | float):
         operands = operands[::-1]
     if name in _NEUTRAL and isinstance(operands[0], Tensor):
@@ -132,14 +165,15 @@ def reduce(name: str, x: Any, axes: Axes = None, keep: bool = False) -> Tensor:
     kept = [UNIT if at in gone else axis for at, axis in enumerate(x.node.axes)]
     result = [axis for at, axis in enumerate(kept) if keep or at not in gone]
     traits = {"guessed": FIRM} if axes is None and not keep else {}
-    return make(name, (x.node,), result, *(at - x.rank for at in gone), **traits)
+    return make(name, (x.node,), result, *(at - x.rank for at in gone), across=(), **traits)
 
 
 def along(name: str, x: Any, axes: Axes = -1, *arguments: Any) -> Tensor:
     """An operation across some axes that keeps the shape: `cumsum`, `tril`, `l2_normalize`."""
     x = as_tensor(x)
     over = tuple(at - x.rank for at in _positions(x, axes))
-    return make(name, (x.node,), x.node.axes, over, *static(arguments))
+    across = [x.node.axes[at] for at in over]
+    return make(name, (x.node,), x.node.axes, over, *static(arguments), across=across)
 
 
 def softmax(x: Any, axis: int = -1) -> Tensor:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ckptfix.dataflow import axes as algebra
 from ckptfix.dataflow import sizes
-from ckptfix.dataflow.axes import COPY, UNIT, Axis, Cut, Digit, Join, Source, new_axis
+from ckptfix.dataflow.axes import BATCH, COPY, UNIT, Axis, Cut, Digit, Join, Source, new_axis
 from ckptfix.dataflow.graph import LAYOUT, OPAQUE, PREDICATES, Depends, Node, recording
 from ckptfix.dataflow.ops.create import item, opaque, tensors_in
 from ckptfix.dataflow.ops.elementwise import broadcast, meet
@@ -26,10 +26,18 @@ def _replaced(x: Tensor, at: int, axis: Axis) -> tuple[Axis, ...]:
     return (*x.node.axes[:at], axis, *x.node.axes[at + 1 :])
 
 
+def _cut_position(x: Tensor, axis: int) -> int:
+    """Code that counts axes from the end does not mean the batch."""
+    at = x.position(axis)
+    if axis < 0 and x.node.axes[at].tag == BATCH:
+        recording.misfit(x.node)
+    return at
+
+
 def narrow(x: Any, axis: int, start: Any = None, stop: Any = None, step: Any = None) -> Tensor:
     """`x[start:stop:step]` along one axis."""
     x = as_tensor(x)
-    at = x.position(axis)
+    at = _cut_position(x, axis)
     old, start, stop, step = x.node.axes[at], _bound(start), _bound(stop), _bound(step)
     size = old.size
     if isinstance(size, int) and not any(isinstance(b, Symbol) for b in (start, stop, step)):
@@ -64,8 +72,8 @@ def name_slice(x: Tensor, variable: str) -> None:
     node = x.node
     while node.op in LAYOUT:
         node = node.inputs[0]
-    if isinstance(node.detail, Cut):
-        node.detail.child.variable = node.detail.child.variable or variable
+    if node.op in ("slice", "item"):
+        node.variable = node.variable or variable
 
 
 def pick(x: Any, axis: int, indices: Sequence[int]) -> Tensor:
@@ -237,7 +245,7 @@ def _overwritten(old: tuple[Node, Axis], new: tuple[Node, Axis], key: Any) -> Ax
 def split(x: Any, lengths: Any, axis: int = 0) -> tuple[Tensor, ...]:
     """Consecutive pieces: of the given lengths, or all of one length but the last."""
     x = as_tensor(x)
-    size = x.shape[axis]
+    size = x.shape[_cut_position(x, axis)]
     if not isinstance(lengths, tuple | list):
         count = sizes.divide(size, resolve(lengths))
         count = count if isinstance(count, int) else -(-int(size) // int(lengths))
@@ -251,7 +259,7 @@ def split(x: Any, lengths: Any, axis: int = 0) -> tuple[Tensor, ...]:
 
 def chunk(x: Any, count: int, axis: int = 0) -> tuple[Tensor, ...]:
     x = as_tensor(x)
-    size, count = x.shape[axis], int(count)
+    size, count = x.shape[_cut_position(x, axis)], int(count)
     if isinstance(size, int):
         return split(x, -(-size // count), axis)
     at = x.position(axis)
@@ -287,7 +295,8 @@ def cat(tensors: Sequence[Any], axis: int = 0) -> Tensor:
     members = tuple((node, _member_axis(node, at)) for node in nodes)
     axes[at] = new_axis(sum(each.size for _, each in members), members=members)
     _note_rejoined(nodes)
-    return make("cat", nodes, axes, at - len(axes), joins=joins, where=recording.here())
+    where = recording.here()
+    return make("cat", nodes, axes, at - len(axes), joins=joins, where=where, across=[axes[at]])
 
 
 def _member_axis(node: Node, at: int) -> Axis:
@@ -364,4 +373,4 @@ def pad(x: Any, widths: Any, *arguments: Any) -> Tensor:
             axes[-1 - n] = algebra.along(source)
     if all(a is b for a, b in zip(axes, x.node.axes, strict=True)):
         return Tensor(x.node)
-    return make("pad", (x.node,), axes, *static((widths, *arguments)))
+    return make("pad", (x.node,), axes, *static((widths, *arguments)), across=())

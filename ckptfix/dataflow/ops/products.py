@@ -244,7 +244,7 @@ def pool(
         windows = zip(axes[-count:], range(count), kernels, strides, paddings, strict=True)
         space = [_slid(*window, 1) for window in windows]
     settings = static((kernels, strides, paddings))
-    return make(name, (x.node,), (*axes[:-count], *space), *settings)
+    return make(name, (x.node,), (*axes[:-count], *space), *settings, across=space)
 
 
 def resize(name: str, x: Any, shape: Sequence[Any], *arguments: Any) -> Tensor:
@@ -254,7 +254,8 @@ def resize(name: str, x: Any, shape: Sequence[Any], *arguments: Any) -> Tensor:
     if name.startswith("adaptive") and static(shape) == (1,) * count:
         return reduce("mean" if "avg" in name else "max", x, list(range(-count, 0)), keep=True)
     space = [new_axis(size, tag=f"space{n}") for n, size in enumerate(shape)]
-    return make(name, (x.node,), (*axes[:-count], *space), *static((shape, *arguments)))
+    settings = static((shape, *arguments))
+    return make(name, (x.node,), (*axes[:-count], *space), *settings, across=space)
 
 
 def attention(query: Any, key: Any, value: Any, mask: Any = None, scale: Any = None) -> Tensor:

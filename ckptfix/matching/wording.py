@@ -1,0 +1,117 @@
+"""Doubts that the text of the scripts raises, where their dataflow shows too little.
+
+Text settles nothing: all that can come of it is a question.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from functools import cache
+
+from ckptfix.dataflow.graph import Node
+from ckptfix.matching.alignment import Alignment
+from ckptfix.matching.judging import Link
+from ckptfix.matching.labels import Level
+from ckptfix.matching.paths import ancestors
+from ckptfix.matching.skeleton import LAYER_OPS
+from ckptfix.matching.view import View
+
+NEARBY = 12  # Operators after a layer, among which its slices are looked for.
+_ATTRIBUTE = re.compile(r"(?<=\.)\w+")
+_TRADED = "its slices have been reordered, and their uses do not tell which is which"
+
+
+def untold_slices(alignment: Alignment) -> Iterator[tuple[Link, str]]:
+    """Layers that are used in like slices, which have been reordered and cannot be told apart."""
+    by_stock: dict[object, list[Link]] = defaultdict(list)
+    for link in alignment.every_link():
+        if link.basis != "answer" and link.uses:
+            if link.old.selection and link.new.selection:
+                by_stock[link.new.stock].append(link)
+            elif link.level > Level.SCALARS and _trades_slices(alignment, link):
+                yield link, _TRADED
+    for links in by_stock.values():
+        yield from ((each, _TRADED) for each in _untold(alignment, links))
+
+
+def _untold(alignment: Alignment, links: list[Link]) -> list[Link]:
+    pairing = alignment.judge.pairing
+    untold = [
+        link
+        for link in links
+        if link.new in pairing.settled or all(new in pairing.guessed for _, new in link.uses)
+    ]
+    shapes = Counter(link.new.shape for link in untold)
+    untold = [link for link in untold if shapes[link.new.shape] > 1]
+    before, after = (
+        [set(filter(None, map(view.graph.variables.get, x.sources.values()))) for x in parts]
+        for view, parts in (
+            (alignment.old, [link.old for link in untold]),
+            (alignment.new, [link.new for link in untold]),
+        )
+    )
+    traded = any(a != b and b in before for a, b in zip(before, after))
+    return untold if traded or any(x.old.rows != x.new.rows for x in links) else []
+
+
+def _trades_slices(alignment: Alignment, link: Link) -> bool:
+    """Whether a layer is taken whole, and the same variables now hold other slices of it."""
+    old, new = link.uses[0]
+    before, after = _slices(alignment.old, old.node), _slices(alignment.new, new.node)
+    are_the_same = before.keys() == after.keys() and {*before.values()} == {*after.values()}
+    return are_the_same and before != after
+
+
+def _slices(view: View, start: Node) -> dict[str, object]:
+    """The named slices of a result, before it meets another layer."""
+    found, reached = dict[str, object](), [start]
+    for node in reached:
+        for user in view.graph.consumers.get(node, ()):
+            if user and user.variable:
+                found[user.variable] = user.arguments
+            elif user and user.op not in LAYER_OPS and len(reached) < NEARBY:
+                reached.append(user)
+    return found
+
+
+def exchanged_unseen(alignment: Alignment) -> Iterator[list[tuple[Link, Link]]]:
+    """Members that no followed code uses, and whose names have traded places in their class."""
+    members: dict[str, dict[str, list[Link]]] = defaultdict(lambda: defaultdict(list))
+    for link in alignment.every_link():
+        is_unseen = not link.sites or link.sites[1].node.op.endswith("()")
+        path = link.new.stock.path
+        if is_unseen and link.basis != "answer" and path == link.old.stock.path:
+            for owner in ancestors(path):
+                members[owner][path[len(owner) :].lstrip(".").partition(".")[0]].append(link)
+    contexts = cache(_contexts)
+    for owner, named in members.items():
+        modules = [view.held.model.modules.get(owner) for view in (alignment.old, alignment.new)]
+        if len(named) > 1 and all(modules):
+            before, after = (contexts(x.methods(), frozenset(named)) for x in modules if x)
+            former = {context: name for name, context in before.items()}
+            pairs = [
+                pair
+                for name, context in after.items()
+                if context != before.get(name) and (other := former.get(context))
+                if _shapes(named[name]) == _shapes(named[other])
+                for pair in zip(named[other], named[name], strict=True)
+            ]
+            if pairs:
+                yield pairs
+
+
+def _shapes(links: list[Link]) -> list[object]:
+    return [link.new.shape for link in links]
+
+
+def _contexts(code: str, names: Collection[str]) -> dict[str, tuple[tuple[str, str, int], ...]]:
+    """For each attribute, the lines that mention it, each after the line above, less all names."""
+    found, above = defaultdict(list), ""
+    for line in filter(None, map(str.strip, code.splitlines())):
+        blanked = _ATTRIBUTE.sub(lambda each: "_" if each[0] in names else each[0], line)
+        for place, name in enumerate(x for x in _ATTRIBUTE.findall(line) if x in names):
+            found[name].append((above, blanked, place))
+        above = blanked
+    return {name: tuple(mentions) for name, mentions in found.items()}
