@@ -141,6 +141,15 @@ def parts_of_channels(axis: Axis, role: str) -> list[Mark]:
     ]
 
 
+def placed(axes: Sequence[Axis], *destination: object) -> list[Mark]:
+    """Where the digits of a layer's channels stand in a tensor that leaves our sight."""
+    return [
+        mark._replace(role=f"{PLACED} {destination} {at} {number}")
+        for at, axis in enumerate(reversed(axes))
+        for number, mark in enumerate(parts_of_channels(axis, ""))
+    ]
+
+
 def merge(digits: Sequence[Digit]) -> Axis:
     """Make one axis of digits, reuniting neighbours that a reshape took apart."""
     merged: list[Digit] = []

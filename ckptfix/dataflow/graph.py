@@ -55,6 +55,11 @@ class Node:
     arm: Arm | None = None  # The innermost condition under which it is made.
     variable: str = ""  # What the script calls a slice. It can raise a doubt, and settles none.
 
+    @property
+    def is_opaque(self) -> bool:
+        """Whether it is a call that is not understood. Its `detail` names its inputs' slots."""
+        return self.op.endswith("()")
+
 
 @dataclass(frozen=True, slots=True)
 class Entry:

@@ -15,6 +15,7 @@ from ckptfix.matching.judging import Link, pair_parts
 from ckptfix.matching.labels import Level
 from ckptfix.matching.leftovers import follow_layers
 from ckptfix.matching.operands import Origins
+from ckptfix.matching.patches import takes_patches
 from ckptfix.matching.stock import Part, Stock
 from ckptfix.matching.view import Reading, View
 
@@ -129,7 +130,9 @@ class Alignment:
             if self.old.indexes_a_stack or self.new.indexes_a_stack:
                 yield replace(now, unrolled=True)
             yield replace(now, unstacked=now.unstacked | stacks)
-        uses = (site for view in (self.old, self.new) for site in view.sites.uses)
+        uses = [site for view in (self.old, self.new) for site in view.sites.uses]
+        if tiling := left & {x.weight.stock for x in uses if takes_patches(x.node)}:
+            yield replace(now, in_patches=now.in_patches | {each.key for each in tiling})
         if sliced := {x.weight.stock for x in uses if x.node.inputs[0].op == "slice"}:
             if sliced & left:
                 yield replace(now, rejoined=now.rejoined | {each.key for each in sliced})

@@ -81,12 +81,7 @@ class Channels:
         return found
 
     def _work_out(self, old: Source, new: Source, size: int) -> Order:
-        ours, theirs = self.old.blindly_regrouped(old), self.new.blindly_regrouped(new)
-        if ours != theirs and all(
-            blind or space in spaces.divided
-            for blind, space, spaces in ((ours, old, self.old), (theirs, new, self.new))
-        ):
-            raise Unclear("its channels are regrouped in another way, by sizes that are not known")
+        self._check_in_sight(old, new)
         olds, news = self.old.follows.get(old), self.new.follows.get(new)
         marked = _by_marks(self.old.marks.get(old, set()), self.new.marks.get(new, set()), size)
         order = marked
@@ -97,6 +92,18 @@ class Channels:
         if order and (old in self.old.fixed or new in self.new.fixed):
             raise Unclear("its channels arrive in another order, which grouping or an input fixes")
         return order
+
+    def _check_in_sight(self, old: Source, new: Source) -> None:
+        """Raise `Unclear` if channels are grouped in another way just as they are lost to view."""
+        ours, theirs = self.old.blindly_regrouped(old), self.new.blindly_regrouped(new)
+        if ours != theirs:
+            if (ours and theirs) or (old in self.old.divided and new in self.new.divided):
+                raise Unclear("its channels are regrouped in another way, by unknown sizes")
+        for was_opaque in (False, True):
+            before = self.old.layouts.get((old, was_opaque), set())
+            after = self.new.layouts.get((new, not was_opaque), set())
+            if before != after and dict(before).keys() == dict(after).keys():
+                raise Unclear("a call that cannot be followed gets its channels in another layout")
 
     def _followed(self, olds: list[Axis], news: list[Axis], size: int) -> Order:
         """The one order that suits everything that the space follows."""

@@ -7,15 +7,13 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 from glob import escape
 
-from ckptfix.dataflow.axes import Source
-from ckptfix.dataflow.graph import Depends, Node
 from ckptfix.matching.alignment import Alignment
 from ckptfix.matching.answers import ROOT
 from ckptfix.matching.drafting import Draft, locate
 from ckptfix.matching.holdings import Holdings
 from ckptfix.matching.judging import Link
 from ckptfix.matching.labels import Level
-from ckptfix.matching.operands import Origins
+from ckptfix.matching.orders import lost_orders
 from ckptfix.matching.paths import ancestors
 from ckptfix.matching.stock import Stock
 from ckptfix.matching.view import View
@@ -168,7 +166,7 @@ def about_moves(alignment: Alignment) -> Iterator[Question]:
 
 def about_layout(alignment: Alignment, draft: Draft) -> Iterator[Question]:
     grouped: dict[tuple[str, str], list[Link]] = defaultdict(list)
-    for link, why in [*draft.unclear, *_unexplained_orders(alignment), *untold_slices(alignment)]:
+    for link, why in [*draft.unclear, *lost_orders(alignment), *untold_slices(alignment)]:
         grouped[link.new.stock.layer, why].append(link)
     for (_, why), links in grouped.items():
         olds, news = (
@@ -184,60 +182,6 @@ def about_layout(alignment: Alignment, draft: Draft) -> Iterator[Question]:
         cause = f"{news.name} cannot simply take the old {olds.name}: {why}"
         cause += " (--map takes it as it is, and outputs may differ)" * as_it_is
         yield Question(cause, locate(news.stocks[0].where), choices, olds.keys, news.keys)
-
-
-def _concatenations(
-    view: View, origins: Origins
-) -> Iterator[tuple[Node, Source, tuple[Hashable, ...]]]:
-    """Concatenations of channels, each with what tells its operands apart."""
-    for node in view.graph.recorded:
-        source = node.axes[node.arguments[0]].whole if node.op == "cat" else None
-        users = view.graph.consumers[node] if source else ()
-        taken_apart = all(x and x.op == "slice" and x in view.graph.replaced for x in users)
-        if source and source.members and node.depends is Depends.INPUTS and not taken_apart:
-            if not any(a.tag or each.depends is Depends.WEIGHTS for each, a in source.members):
-                levels = [origins(each) for each in node.inputs]
-                every = (tuple(x[level] for x in levels) for level in (Level.KINDS, Level.SCALARS))
-                for keys in [each for each in every if len(set(each)) == len(each)][:1]:
-                    yield node, source, keys
-
-
-def _unexplained_orders(alignment: Alignment) -> Iterator[tuple[Link, str]]:
-    """Concatenations whose order changed, and whose channels were lost on the way."""
-    orders: dict[Hashable, set[tuple[Hashable, ...]]] = defaultdict(set)
-    for _, _, keys in _concatenations(alignment.old, alignment.origins[0]):
-        orders[frozenset(keys)].add(keys)
-    sites = alignment.new.sites
-    for node, source, keys in _concatenations(alignment.new, alignment.origins[1]):
-        known = orders.get(frozenset(keys))
-        if known and keys not in known and source not in alignment.channels.explained:
-            readers = _readers(alignment.new, node)
-            links = [
-                x
-                for s in sites.uses
-                if s.node in readers
-                for x in alignment.links.get(s.weight, ())
-            ]
-            where = f" at {node.where()}" if node.where else ""
-            for link in links:
-                if link.basis != "answer":
-                    yield (
-                        link,
-                        f"the concatenation{where} has another order, which cannot be followed",
-                    )
-
-
-def _readers(view: View, start: Node) -> set[Node]:
-    """The first uses of weights downstream of a node."""
-    uses = {site.node for site in view.sites.uses}
-    reached, found = [start], set[Node]()
-    seen = {start}
-    for node in reached:
-        for user in view.graph.consumers[node]:
-            if user and user not in seen:
-                seen.add(user)
-                (found.add if user in uses else reached.append)(user)
-    return found
 
 
 def about_gaps(alignment: Alignment) -> Iterator[Question]:

@@ -14,6 +14,7 @@ from ckptfix.matching.labels import Level
 from ckptfix.matching.operands import Unclear
 from ckptfix.matching.stock import Stock
 from ckptfix.plan import Rule
+from ckptfix.plans.simplify import Simplifier
 from ckptfix.recipes import (
     Concat,
     Fold,
@@ -133,6 +134,8 @@ class Drafter:
         pieces = [self._piece(link) for link in links]
         shape = _known(stock) or self.new.shapes.get(stock.key, pieces[0].old_shape)
         recipe = assemble(pieces, shape)
+        if len(pieces) > len({piece.source for piece in pieces}) > 1:
+            recipe = Simplifier(self.old.shapes).simplify(recipe)  # Slices may be whole again.
         if stock.shape is None or None in stock.shape:
             patterns = [[size is None for size in each.shape or ()] for each in (source, stock)]
             if recipe != source.recipe or (any(patterns[0]) and patterns[0] != patterns[1]):
@@ -152,6 +155,9 @@ class Drafter:
             for member in stock.made_of:
                 rows = range(start, start := start + _known(member)[made.axis])
                 yield from self._components(member, sliced(recipe, made.axis, rows))
+        elif isinstance(made, Reshape):
+            (inner,) = stock.made_of
+            yield from self._components(inner, Reshape(recipe, _known(inner)))
         elif isinstance(made, WeightNorm):
             length, direction = stock.made_of
             norm: Recipe = Length(recipe, made.axis)

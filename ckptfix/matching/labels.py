@@ -56,6 +56,9 @@ def of_slot(node: Node, position: int) -> Label:
     if node.op == "product":
         role = 0 if node.detail.keys is None else 1 + (node.detail.keys == position)
         return Label(hash((role, position)), role, role, role)
+    if node.is_opaque:  # Nothing says which position a keyword stands for.
+        slot = hash(node.detail[position])
+        return Label(slot, slot, slot)
     if node.op == "cat":
         return Label(position, position, place=position + 1)
     return Label(position, position, position, position * (node.op in _IN_OUTLINE))

@@ -90,6 +90,14 @@ def _steps(node: Node | None, depth: int = DEEPEST_TRAIT) -> Iterator[Hashable]:
             yield from _steps(each, depth - 1)
 
 
+def _are_in_order(olds: list[frozenset[Hashable]], news: list[frozenset[Hashable]]) -> bool:
+    """Whether some operands are more like those in their own places, and none like any other."""
+    shared = [[len(old & new) for new in news] for old in olds]
+    return any(min(row) < max(row) for row in shared) and all(
+        row[at] == max(row) for at, row in enumerate(shared[: len(news)])
+    )
+
+
 def _by_traits(olds: list[Strand], news: list[Strand]) -> list[tuple[Strand, Strand]]:
     """Pair respelt operands by what each alone of its concatenation goes through."""
     if min(len(olds), len(news)) < 2:
@@ -99,7 +107,7 @@ def _by_traits(olds: list[Strand], news: list[Strand]) -> list[tuple[Strand, Str
     if any(len(set(side)) < len(pairs) for side in zip(*pairs)):
         raise Unclear("the operands of a concatenation that it reads have changed in part")
     paired = {strand for pair in pairs for strand in pair}
-    rest = ({_traits(s) for s in x if s not in paired} for x in (olds, news))
-    if all(len(kinds) > 1 for kinds in rest):
+    before, after = ([_traits(s) for s in side if s not in paired] for side in (olds, news))
+    if len(set(before)) > 1 < len(set(after)) and not _are_in_order(before, after):
         raise Unclear("the operands of a concatenation that it reads cannot be told apart")
     return pairs

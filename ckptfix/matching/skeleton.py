@@ -54,13 +54,19 @@ def _continued(node: Node, flows: list[Flow], live: list[Flow]) -> Flow:
     label = labels.of_step(node, [each.label for each in flows], [each.label for each in live])
     if isinstance(first.anchor, Junction):
         return Flow(first.anchor, label)
-    if op in _NOT_ARITHMETIC:
+    if op in _NOT_ARITHMETIC or _adds_up_elements(op, live):
         return min(live, key=lambda each: abs(each.arithmetic))._replace(label=label)
     if op == "add" and len(live) == 1 and all(x.op not in ("scalar", "full") for x in node.inputs):
         return Flow(first.anchor, label, first.arithmetic, offset=True)
     terms = [each.arithmetic if each.anchor else each.label.scalars for each in flows]
     arithmetic = hash((op, first.offset, *(sorted(terms) if op in COMMUTATIVE else terms)))
     return Flow(first.anchor, label, arithmetic)
+
+
+def _adds_up_elements(op: str, live: list[Flow]) -> bool:
+    """As `w.sum(0)` and `w[0] + w[1]` both do."""
+    arithmetic, picks = {x.arithmetic for x in live}, {x.label.picks for x in live}
+    return op == "sum" or (op == "add" and len(arithmetic) == 1 < len(picks))
 
 
 def _members(flow: Flow) -> list[Flow]:

@@ -14,8 +14,17 @@ from functools import cached_property
 from itertools import groupby, product
 from typing import NamedTuple
 
-from ckptfix.dataflow.axes import COPY, PLACED, Axis, Cut, Digit, Mark, Source, parts_of_channels
-from ckptfix.dataflow.graph import Depends, Node
+from ckptfix.dataflow.axes import (
+    COPY,
+    Axis,
+    Cut,
+    Digit,
+    Mark,
+    Source,
+    parts_of_channels,
+    placed,
+)
+from ckptfix.dataflow.graph import LAYOUT, Depends, Node
 from ckptfix.dataflow.sizes import resolve, same
 from ckptfix.matching.groups import Groups
 from ckptfix.matching.rewrites import Graph
@@ -79,11 +88,11 @@ class Spaces:
             if not any(axis.equals(each) for each in known[-8:]):
                 known.append(axis)
         outputs = [each for entry in graph.flow.entries[:1] for each in entry.outputs[:2]]
-        placed = [mark for _, node in outputs for mark in _placed(node)]
+        returned = [mark for _, node in outputs for mark in placed(node.axes)]
         self.marks: dict[Source, set[Mark]] = defaultdict(set)
         for mark in (
             *graph.marks,
-            *placed,
+            *returned,
             *(mark for node in graph.recorded for mark in node.marks),
         ):
             if mark.role != "halves" or mark.source.folded:
@@ -109,9 +118,27 @@ class Spaces:
 
     @cached_property
     def divided(self) -> set[Source]:
-        """The spaces that are used in slices or in heads."""
-        cuts = (node.detail for node in self.graph.recorded if isinstance(node.detail, Cut))
-        return {*self.marks, *(self.find(each.parent) for each in cuts)}
+        """The spaces that are used in slices, even after a reshape that cannot be followed."""
+        found: set[Source] = set()
+        for node in (each for each in self.graph.recorded if each.op == "slice"):
+            above = node.inputs[0]
+            while above.op in LAYOUT and above.pointwise:
+                above = above.inputs[0]
+            if above.op == "reshape":
+                found.update(above.detail or ())
+            if isinstance(node.detail, Cut):
+                found.add(node.detail.parent)
+        return set(map(self.find, found))
+
+    @cached_property
+    def layouts(self) -> dict[tuple[Source, bool], set[tuple[int, int]]]:
+        """The digits of each space where it is sliced, or (True) given to an unknown call."""
+        found = defaultdict(set)
+        for node in self.graph.recorded:
+            for operand in node.inputs if node.is_opaque or isinstance(node.detail, Cut) else ():
+                for mark in (x for axis in operand.axes for x in parts_of_channels(axis, "")):
+                    found[self.find(mark.source), node.is_opaque].add((mark.size, mark.stride))
+        return found
 
     @cached_property
     def _lost(self) -> dict[Source, set[tuple[object, ...]]]:
@@ -199,13 +226,6 @@ class Spaces:
                 self.spell(axis, length, inner) if axis.digits else _Numbered(Strand(inner, "", 1))
             )
         return spelt
-
-
-def _placed(output: Node) -> Iterator[Mark]:
-    """Where the digits of a layer's channels end up in an output, as in a pixel shuffle."""
-    for at, axis in enumerate(reversed(output.axes)):
-        for number, mark in enumerate(parts_of_channels(axis, "")):
-            yield mark._replace(role=f"{PLACED} {at} {number}")
 
 
 def _is_learned(axis: Axis) -> bool:

@@ -12,14 +12,16 @@ from ckptfix.matching.skeleton import LAYER_OPS
 from ckptfix.matching.spaces import significance
 
 _ARITHMETIC = LAYER_OPS | {"add", "mul", "div", "lerp", "pow", "gather"}
+_ALIKE = {"mul": "product"}  # Whether the results are then summed is nothing to the weight.
 
 
 def _arithmetic(sites: Sequence[Site]) -> set[tuple[str, int, int]]:
     """What is done to a weight's values, at the uses where that is known."""
+    uses = ((_ALIKE.get(each.node.op, each.node.op), each) for each in sites)
     return {
-        (each.node.op, each.position * (each.node.op in ("div", "pow")), each.arithmetic)
-        for each in sites
-        if each.node.op in _ARITHMETIC
+        (op, each.position * (op in ("div", "pow")), each.arithmetic)
+        for op, each in uses
+        if op in _ARITHMETIC
     }
 
 

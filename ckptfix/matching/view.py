@@ -13,6 +13,7 @@ from ckptfix.matching.holdings import Holdings
 from ckptfix.matching.judging import Token
 from ckptfix.matching.labels import LEVELS
 from ckptfix.matching.operands import Origins
+from ckptfix.matching.patches import read_as_linear
 from ckptfix.matching.rewrites import Graph
 from ckptfix.matching.siblings import Merger
 from ckptfix.matching.sites import NEAR, Sites
@@ -27,6 +28,7 @@ class Reading:
     folded: frozenset[str] = frozenset()  # Statistics of old batch norms.
     unstacked: frozenset[str] = frozenset()  # Stacks of experts that are run all at once.
     unrolled: bool = False  # Whether stacks that a loop indexes are taken apart too.
+    in_patches: frozenset[str] = frozenset()  # Convolutions that are read as linear layers.
     uncut: frozenset[str] = frozenset()  # Keys that stay whole although they are used in slices.
     merged: frozenset[str] = frozenset()  # Keys that may be read as one with their siblings.
     rejoined: frozenset[str] = frozenset()  # The same, if together they read just one value.
@@ -41,6 +43,8 @@ class View:
         self.graph = Graph.of(flow, held.stocks, left_out)
         if reading.folded:
             fold_batch_norms(self.graph, reading.folded)
+        if reading.in_patches:
+            read_as_linear(self.graph, reading.in_patches)
         if reading.rejoined:
             Merger(self.graph, reading.rejoined).rejoin()
         if reading.merged:

@@ -80,7 +80,8 @@ def exchanged_unseen(alignment: Alignment) -> Iterator[list[tuple[Link, Link]]]:
     """Members that no followed code uses, and whose names have traded places in their class."""
     members: dict[str, dict[str, list[Link]]] = defaultdict(lambda: defaultdict(list))
     for link in alignment.every_link():
-        is_unseen = not link.sites or link.sites[1].node.op.endswith("()")
+        info = link.new.stock.info
+        is_unseen = link.sites[1].node.is_opaque if link.sites else not info or info.parameter
         path = link.new.stock.path
         if is_unseen and link.basis != "answer" and path == link.old.stock.path:
             for owner in ancestors(path):

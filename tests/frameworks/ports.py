@@ -1,6 +1,5 @@
 """Runs one piece of source against MindSpore or Paddle, and against its stand-in."""
 
-import contextlib
 import copy
 import math
 import textwrap
@@ -82,10 +81,6 @@ def rows(text):
     """Expressions, separated by semicolons and line ends."""
     return [each.strip() for line in text.strip().splitlines() for each in line.split(";")]
 
-
-# Beside numpy 2, MindSpore's first operation can fail, once.
-with contextlib.suppress(SystemError):
-    mindspore.ops.reshape(mindspore.Tensor(np.ones(2)), (1, 2))
 
 MINDSPORE = Port(
     mindspore,

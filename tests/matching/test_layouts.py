@@ -424,6 +424,25 @@ def test_an_arm_for_another_rank_does_not_hide_the_channels(edit):
     assert not edit.carry(old, model("f=L()", f"{start}; {flipped}", "t"), (3,)).changed
 
 
+@pytest.mark.parametrize("order", ["c p q", "p q c", "q c p"])
+@pytest.mark.parametrize("start", ["x", "s.c(x).relu()"])
+@pytest.mark.parametrize("backwards", [False, True], ids=["there", "back"])
+def test_a_convolution_on_patches_is_a_linear_layer(edit, order, start, backwards):
+    around = "c=nn.Conv2d(2, 2, 3, padding=1), " * (start != "x") + "o=L()"
+    patches = f"rearrange({start}, 'b c (h p) (w q) -> b (h w) ({order})', p=2, q=2)"
+    models = (
+        model(f"{around}, f=nn.Conv2d(2, 4, 2, 2)", f"s.o(s.f({start}).flatten(2).mT)"),
+        model(f"{around}, g=L(8, 4)", f"s.o(s.g({patches}))"),
+    )
+    edit.carry(*models[:: -1 if backwards else 1], (2, 2, 4, 6))
+
+
+def test_patches_of_an_input_whose_channels_come_last(edit):
+    old = model("f=nn.Conv2d(2, 4, 2, 2)", "s.f(x.permute(0, 3, 1, 2)).flatten(2).mT")
+    new = model("g=L(8, 4)", "s.g(rearrange(x, 'b (h p) (w q) c -> b (h w) (p q c)', p=2, q=2))")
+    edit.carry(old, new, (2, 4, 6, 2))
+
+
 LEVELS = "a=nn.ModuleList([L(), L()]), b=nn.ModuleList([L(), L()])"
 TWO_INPUTS = {
     "a layer on both, or one on each": (

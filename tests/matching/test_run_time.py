@@ -94,3 +94,62 @@ def test_a_blend_is_the_same_however_it_is_spelt(edit, blend):
     start = "z, p, q = s.c(x).sigmoid(), s.a(x), s.b(x)"
     old = model(f"{TWO}, c=L()", f"{start}; (1 - z) * p + z * q")
     edit.carry(old, model(f"{TWO}, c=L()", f"{start}; {blend.format('q', 'p')}"), ROWS)
+
+
+def test_keywords_of_an_unknown_call_say_nothing_of_its_positions(edit):
+    calls = ("flash(s.q(x), s.k(x), s.v(x))", "flash(q=s.q(x), k=s.k(x), v=s.v(x))")
+    edit.stays(*(model("q=L(), k=L(), v=L()", each) for each in calls))
+
+
+def test_an_unknown_call_gets_its_channels_as_they_were(edit):
+    same = "def flash(x): return x.cumsum(1).cumsum(2)"
+    old, new = (
+        model("p=L(4, 12)", f"flash(rearrange(s.p(x), 'b ({order}) -> b t h e', t=3, h=2))")
+        for order in ("h t e", "t h e")
+    )
+    before, after = build(f"{old}{same}"), build(f"{new}{same}")
+
+    after.load_state_dict(edit.plan(old, new).convert(before.state_dict()))
+
+    torch.testing.assert_close(after(X), before(X))
+
+
+@pytest.mark.parametrize(
+    ("layers", "forward", "before", "after"),
+    [
+        (
+            f"{TWO}, n=nn.LayerNorm(8), o=L(8, 4)",
+            "s.o(unknown(s.n(torch.cat([{}], 1))))",
+            "s.a(x), s.b(x).relu()",
+            "s.b(x).relu(), s.a(x)",
+        ),
+        (
+            "c=nn.Conv2d(4, 4, 3), o=L(16, 4)",
+            "s.o(unknown(s.c(x){}.flatten(1)))",
+            "",
+            ".permute(0, 2, 3, 1)",
+        ),
+        (
+            "p=L(4, 12)",
+            "{}",
+            "q, k, v = s.p(x).view(-1, 2, 3, 2).unbind(2); (q * k).softmax(1) * v",
+            "unknown(s.p(x).view(-1, 3, 2, 2))",
+        ),
+    ],
+    ids=["concatenated", "flattened", "no longer sliced"],
+)
+def test_another_order_on_the_way_into_an_unknown_call_is_asked_about(
+    edit, layers, forward, before, after
+):
+    edit.asks(*(model(layers, forward.format(each)) for each in (before, after)))
+
+
+def test_step_counters_raise_no_doubt_when_their_branches_trade_places(edit):
+    branch = "lambda k: nn.Sequential(nn.Conv1d(3, 2, k, padding='same'), nn.BatchNorm1d(2))"
+    layers, forward = (
+        "a=B(1), b=B(3), o=nn.Conv1d(4, 2, 1)",
+        "s.o(torch.cat([s.{}(x), s.{}(x)], 1))",
+    )
+    edit.carry(
+        *(model(layers, forward.format(*x), above=f"B = {branch}") for x in ("ab", "ba")), TOKENS
+    )

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from ckptfix.dataflow import sizes
-from ckptfix.dataflow.axes import BATCH, COPY, Axis, new_axis
+from ckptfix.dataflow.axes import BATCH, COPY, Axis, new_axis, placed
 from ckptfix.dataflow.graph import OPAQUE, Depends, Node, recording
 from ckptfix.dataflow.tensor import Shape, Stored, Tensor, as_tensor, make, static
 from ckptfix.dataflow.unknown import Unknown
@@ -90,10 +90,18 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
 def opaque(name: str, /, *args: Any, **kwargs: Any) -> Tensor:
     """A call that is not understood. Its result depends on every tensor that it was given."""
     kwargs = dict(sorted(kwargs.items()))
-    inputs = [each.node for each in tensors_in((args, kwargs))]
+    slots = {
+        (slot, number): tensor.node
+        for slot, value in (*enumerate(args), *kwargs.items())
+        for number, tensor in enumerate(tensors_in(value))
+    }
+    inputs = list(slots.values())
     axes = [new_axis() for _ in range(max(1, len(inputs[0].axes) if inputs else 0))]
     arguments = static((args, kwargs))
-    return make(f"{name}()", inputs, axes, *arguments, guessed=OPAQUE, where=recording.here())
+    result = make(f"{name}()", inputs, axes, *arguments, guessed=OPAQUE, where=recording.here())
+    result.node.detail = list(slots)
+    result.node.marks = [x for slot, node in slots.items() for x in placed(node.axes, name, slot)]
+    return result
 
 
 def shaped(name: str, inputs: Sequence[Any], shape: Sequence[Any], *arguments: Any) -> Tensor:

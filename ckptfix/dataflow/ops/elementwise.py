@@ -82,6 +82,10 @@ def _is_negated(node: Node, other: Node) -> bool:
     return node.op == "neg" and node.inputs[0] is other
 
 
+def _is_one(node: Node) -> bool:
+    return node.op in ("scalar", "full") and node.arguments[-1] == 1
+
+
 def _blend(a: Node, b: Node) -> tuple[Node, Node, Node] | None:
     """`u`, `v` and `z`, where `a` is `u` or `(1 - z) * u` and `b` takes it towards `v`."""
     for z, towards in _either_way(b, "mul"):
@@ -90,7 +94,7 @@ def _blend(a: Node, b: Node) -> tuple[Node, Node, Node] | None:
                 return a, v, z
         for rest, u in _either_way(a, "mul"):
             for one, less in _either_way(rest, "add"):
-                if (one.op, one.arguments) == ("scalar", (1,)) and _is_negated(less, z):
+                if _is_one(one) and _is_negated(less, z):
                     return u, towards, z
     return None
 
