@@ -142,7 +142,10 @@ def about_moves(alignment: Alignment) -> Iterator[Question]:
             (x.old.stock.layer or x.old.stock.key, x.new.stock.layer or x.new.stock.key)
             for x in links
         )
-        moves = ", ".join(f"{new} like the old {old}" for old, new in list(layers)[:3])
+        moves = ", ".join(
+            f"slices of {new} like its other ones" if old == new else f"{new} like the old {old}"
+            for old, new in list(layers)[:3]
+        )
         staying = [(namesakes[x.new][0].stock, x.new.stock) for x in links if x.new in namesakes]
         yield Question(
             f"names may have been exchanged: the new code uses {moves}, but not in every respect",

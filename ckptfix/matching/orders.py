@@ -68,6 +68,11 @@ def _flattenings(view: View) -> Iterator[tuple[Node, tuple[int, ...]]]:
                 yield node, tuple(sorted(range(len(digits)), key=lambda n: significance(digits[n])))
 
 
+def _keeps_channels(use: Node) -> bool:
+    """As a norm's scale and a depthwise convolution do."""
+    return use.pointwise or (use.op == "conv" and not use.inputs[1].axes[1].digits)
+
+
 def _readers(view: View, start: Node, only_past_unknown_calls: bool) -> set[Node]:
     """The uses of weights downstream of a node, up to the first that mix its channels."""
     uses = {site.node for site in view.sites.uses}
@@ -77,7 +82,7 @@ def _readers(view: View, start: Node, only_past_unknown_calls: bool) -> set[Node
         for user in filter(None, view.graph.consumers[node]):
             if counts and user in uses:
                 found.add(user)
-            elif user.pointwise or user.is_opaque or user not in uses:
+            elif user.is_opaque or user not in uses or _keeps_channels(user):
                 if (step := (user, counts or user.is_opaque)) not in seen:
                     seen.add(step)
                     reached.append(step)

@@ -124,6 +124,12 @@ def test_an_unknown_call_gets_its_channels_as_they_were(edit):
             "s.b(x).relu(), s.a(x)",
         ),
         (
+            "a=nn.Conv1d(4, 4, 1), d=nn.Conv1d(8, 8, 3, groups=8), o=nn.Conv1d(8, 4, 1)",
+            "s.o(unknown(s.d(torch.cat([{}], 1))))",
+            "s.a(x), x",
+            "x, s.a(x)",
+        ),
+        (
             "c=nn.Conv2d(4, 4, 3), o=L(16, 4)",
             "s.o(unknown(s.c(x){}.flatten(1)))",
             "",
@@ -136,7 +142,7 @@ def test_an_unknown_call_gets_its_channels_as_they_were(edit):
             "unknown(s.p(x).view(-1, 3, 2, 2))",
         ),
     ],
-    ids=["concatenated", "flattened", "no longer sliced"],
+    ids=["concatenated", "depthwise", "flattened", "no longer sliced"],
 )
 def test_another_order_on_the_way_into_an_unknown_call_is_asked_about(
     edit, layers, forward, before, after

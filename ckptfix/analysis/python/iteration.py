@@ -95,6 +95,7 @@ def unpack(value: Any, count: int, star: int | None) -> list[Any]:
         return [*items[:star], items[star:stop], *items[stop:]]
     if len(items) != count:
         error = ValueError(f"{len(items)} values for {count} names")
+        recording.misfit(*(each.node for each in items if isinstance(each, Tensor)))
         if any(isinstance(each, sizes.Symbol) for each in items):
             return [*(sizes.fresh() for _ in range(count - 1)), items[-1]]
         return unpack(recover(error, "unpack", items), count, star)
