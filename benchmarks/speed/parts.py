@@ -137,7 +137,7 @@ def _experts(depth, src, dst, checked):
     name, check = f"{1000 * depth:,} tensors", [*step, "check", str(depth), dst]
     return {
         "apply": Way(name, ckptfix("apply", plan, src, dst), check if checked else None),
-        "fix": Way(name, ckptfix(*both, src, dst), check if checked else None, limit=20),
+        "fix": Way(name, ckptfix(*both, src, dst), check if checked else None, limit=60),
     }
 
 

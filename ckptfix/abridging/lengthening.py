@@ -74,13 +74,13 @@ class _Lists:
 
     def _check_built_alike(self, modules: Mapping[str, ModuleInfo]) -> None:
         """A member that knows its number, or has other settings, may use its weights otherwise."""
-        inside = 0
+        firsts: dict[tuple[str, str], object] = {}
         for path, module in modules.items():
             if member := member_of(self.names, path):
-                first, inside = modules.get(member.numbered(0)), inside + 1
-                if first is None or _build(first) != _build(module):
+                build = _build(module)
+                if firsts.setdefault((member.list, member.rest), build) != build:
                     raise Irregular
-        if self.names and not inside:  # Its keys are not its paths, so that cannot be told.
+        if self.names and not firsts:  # Its keys are not its paths, so that cannot be told.
             raise Irregular
 
     def spread(
