@@ -16,6 +16,7 @@ from ckptfix.matching.sites import NEAR, Edge, Site, Sites
 from ckptfix.matching.stock import Part
 
 Token = Callable[[Site], Hashable]  # What a new site is taken to be in the old model.
+_MIXING = ("product", "conv", "conv_transpose")
 MOST_EXCHANGES = 40  # Misfit layers of one kind among which every exchange is tried.
 
 
@@ -80,6 +81,10 @@ def fit(old: Site, new: Site, token: Token) -> Fit:
     return Fit(*levels)
 
 
+def _distance(each: Fit) -> int:
+    return sum(level or 0 for level in each)
+
+
 class Judge:
     def __init__(self, pairing: Pairing) -> None:
         self.pairing = pairing
@@ -97,7 +102,7 @@ class Judge:
         return self.sources.get(site.part, site) if site.part else site.token
 
     def fit_if(self, new: Part, old: Part | None, guess: Mapping[Part, Part | None]) -> Fit:
-        """The best fit of any two uses, were the parts in `guess` paired that way."""
+        """How well two parts' uses fit, were the parts in `guess` paired that way."""
 
         def token(site: Site) -> Hashable:
             guessed = site.part and site.part in guess
@@ -105,8 +110,10 @@ class Judge:
 
         olds = self.pairing.old.of_part[old][:4] if old else []
         news = self.pairing.new.of_part[new][:4]
-        fits = [fit(a, b, token) for a in olds for b in news if a.kind == b.kind]
-        return min(fits, key=lambda each: sum(level or 0 for level in each), default=MISFIT)
+        fits = [[fit(a, b, token) for a in olds if a.kind == b.kind] or [MISFIT] for b in news]
+        closest = [min(each, key=_distance) for each in fits]
+        # A use that was added or removed is no sign of another job.
+        return (max if len(olds) == len(news) else min)(closest, key=_distance)
 
     def links(self) -> Iterator[Link]:
         """One link for each pair of parts, with the pair of sites that supports it best."""
@@ -175,7 +182,17 @@ class Judge:
         # A dilation or a pool's size tells branches apart better than their order does.
         gains += [a <= Level.SCALARS and b == Level.KINDS for a, b in sides]
         leans = sum(gains) >= 0 and max(gains) > 0
-        return "ask" if leans and _credible(moving) else "stay"
+        return "ask" if leans and (_credible(moving) or self._are_astray(staying)) else "stay"
+
+    def _are_astray(self, staying: Mapping[Part, Fit]) -> bool:
+        """Whether several layers that mix channels would have other neighbours all round."""
+        fitting = {
+            part.stock.layer
+            for part, each in staying.items()
+            if any(level is not None and level < Level.NONE for level in each)
+        }
+        mixing = (p for p in staying if self.pairing.new.of_part[p][0].node.op in _MIXING)
+        return len({part.stock.layer for part in mixing} - fitting) > 1
 
     def _goes_on_alike(self, new: Part, old: Part | None) -> int:
         """How alike two parts are in their own settings, and in what comes straight after."""

@@ -63,8 +63,18 @@ class Operands:
                 take(*pair)
         for new in list(known[1]):
             alike = [each for each in known[0] if each.size == new.size]
-            take(min(alike, key=lambda each: _sort(each) != _sort(new)), new)
+            old = min(alike, key=lambda each: _sort(each) != _sort(new))
+            if self._is_another_operand(old, new):
+                raise Unclear("it reads another part of a concatenation than it did")
+            take(old, new)
         return twins
+
+    def _is_another_operand(self, old: Strand, new: Strand) -> bool:
+        """Whether a slice of the old concatenation left out what the new strand comes from."""
+        before, after = self._origins
+        nearest = after(new.operand)[-1]
+        others = (node for node, _ in old.route[-1][0].members) if old.route and new.route else ()
+        return before(old.operand)[-1] != nearest and any(before(x)[-1] == nearest for x in others)
 
 
 def _sort(strand: Strand) -> tuple[int, str]:

@@ -64,10 +64,18 @@ class Site:
         parts = [each.site.part for each in edges]
         return bool(edges) and direct and all(x and x.stock.layer == layer for x in parts)
 
+    def _beyond_layer(self, downstream: bool) -> list[Edge]:
+        """The near edges on one side. A weight looks past its bias, and a bias past its weight."""
+        edges = self.after if downstream else self.before
+        if len(edges) == 1 and self.part and edges[0].label is not BESIDE:
+            if self.within_layer(edges):
+                return edges[0].site._beyond_layer(downstream)
+        return [edge for edge in edges if edge.hops <= NEAR]
+
     @cached_property
     def outlooks(self) -> list[list[int]]:
         """Upstream and downstream, at each level: its near neighbours' kinds, and the paths."""
-        sides = [[edge for edge in side if edge.hops <= NEAR] for side in (self.before, self.after)]
+        sides = [self._beyond_layer(downstream) for downstream in (False, True)]
         return [
             [hash(frozenset((edge.label[n], edge.site.kind) for edge in side)) for n in LEVELS]
             for side in sides

@@ -81,9 +81,9 @@ def _check(change: Change, settings: Settings, files: Collection[str]) -> Verdic
 
     from ckptfix.migrations.survey import Survey
 
-    survey = Survey(reach)
+    survey = Survey(reach, every_factory=reach.thorough)
     if not reach.is_complete and any(each.may_be_guessed for each in survey.findings):
-        survey = Survey(Reach(change, settings, True, files))
+        survey = Survey(Reach(change, settings, True, files), every_factory=False)
     notes = _unreadable(reach) + tuple((x.position, x.message) for x in survey.notes.values())
     on_disk = recorded(Tree(change.new.top, None), settings) if change.new.revision == "" else []
     unstaged = _paths(settings, [name for name in on_disk if name not in names])

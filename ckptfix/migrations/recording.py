@@ -61,7 +61,7 @@ class Recording:
         kept = [x for x in recorded(change.new, self.settings) if x not in self.replaced]
         check_numbers(self.settings.migrations, kept)
         self.history = History.of(self.settings.migrations, kept, change.new.read)
-        self.survey = Survey(Reach(self.change, self.settings, thorough=True))
+        self.survey = Survey(Reach(self.change, self.settings, thorough=True), every_factory=True)
 
     def _changed(self) -> Iterator[tuple[Subject, Pair, Sample]]:
         """Broken models, and those of their parts that have checkpoints of their own."""

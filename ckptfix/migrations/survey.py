@@ -44,8 +44,8 @@ class Finding:
 
 
 class Survey:
-    def __init__(self, reach: Reach) -> None:
-        self.reach = reach
+    def __init__(self, reach: Reach, every_factory: bool) -> None:
+        self.reach, self._every_factory = reach, every_factory
         self.findings: list[Finding] = []
         self.notes: dict[Subject, Note] = {}
         self.pairs: dict[Subject, Pair] = {}  # Those that were compared, broken or not.
@@ -55,7 +55,7 @@ class Survey:
         classes = [each for each in reach.subjects if not each.is_factory]
         if not self._is_settled_by_parts(classes):
             self._look_at_classes(classes)
-            if reach.thorough or not self._has_sure_break:
+            if every_factory or not self._has_sure_break:
                 self._look_at_factories([each for each in reach.subjects if each.is_factory])
 
     @property
@@ -149,7 +149,7 @@ class Survey:
 
     def _look_at_factories(self, subjects: list[Subject]) -> None:
         """A factory's arguments can change, and it may build what its class's defaults do not."""
-        reach, thorough = self.reach, self.reach.thorough
+        reach, thorough = self.reach, self._every_factory
         edited = [each for each in subjects if each.new in reach.edited]
         flagged = {name.path for name, edit in reach.edited.items() if edit.is_conditional}
         takes_all = thorough and bool(self.findings)

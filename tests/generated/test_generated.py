@@ -49,6 +49,12 @@ def test_an_edit_without_an_answer_is_refused(folder, recipe):
     assert verdict.kind == "right" or not case.last, verdict.detail
 
 
+@pytest.mark.parametrize("seed", [10651, 10871, 10948, 11550, 12049, 13894, 14320])
+def test_misleading_cases_are_fixed_or_asked_about(folder, seed):
+    verdict = judge(make(draw(seed)), folder)
+    assert verdict.kind in ("right", "asked"), verdict.detail
+
+
 def test_nearly_all_pure_refactors_are_fixed_without_a_question(folder):
     cases = [make(recipe) for recipe in map(draw, range(60)) if not recipe.last]
     kinds = [judge(case, folder).kind for case in cases]

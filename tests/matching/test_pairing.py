@@ -332,3 +332,9 @@ def test_a_second_model_in_the_checkpoint_is_not_passed_over(edit, tmp_path):
 
     with pytest.raises(Refusal, match="Critic changed"):
         ckptfix.diff(tmp_path / "old.py", tmp_path / "new.py", tmp_path / "a.pt")
+
+
+def test_a_layer_that_reads_another_operand_of_a_concatenation_is_not_passed_on(edit):
+    forward = "h = torch.cat([{}], 1); s.b(h[:, :4]).tanh() * s.f(h)"
+    orders = "x, s.a(x).relu()", "s.a(x).relu(), x"
+    edit.asks(*(model("a=L(), b=L(), f=L(8, 4)", forward.format(each)) for each in orders))
