@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ckptfix.formats.checkpoint import Unsupported
@@ -14,6 +14,7 @@ from ckptfix.recipes import Shape
 from ckptfix.rewriting import keys
 from ckptfix.rewriting.changes import Changes
 from ckptfix.rewriting.options import Options
+from ckptfix.rewriting.places import Spot
 from ckptfix.rewriting.recognition import MERGE_RANKS
 from ckptfix.rewriting.tree import Node, is_at, listed, tensors_in
 
@@ -33,8 +34,12 @@ class Copy:
         self.tensors = {key: self.node.value[spelled] for key, spelled in self.spellings.items()}
 
     @property
+    def spot(self) -> Spot:
+        return Spot(self.node.name, self.prefix)
+
+    @property
     def name(self) -> str:
-        return keys.join(self.node.name, self.prefix.rstrip("._"))
+        return self.spot.name
 
 
 @dataclass
@@ -72,12 +77,30 @@ def find_copies(nodes: Sequence[Node], changes: Changes, options: Options) -> Fi
     return found
 
 
+def find_spots(nodes: Iterable[Node], changes: Changes, options: Options) -> Iterator[Spot]:
+    """Where the model stands, whether or not it has had the plan."""
+    sides = changes, changes.already_made()
+    for node in nodes:
+        if _is_list_of_tensors(node):
+            yield Spot(node.name, "")
+        free = tensors_in(node.value)
+        for side in sides if free else ():
+            copies, _ = _sort_out(node, free, side, options)
+            yield from (copy.spot for copy in copies if not copy.is_slot)
+            taken = {spelled for copy in copies for spelled in copy.spellings.values()}
+            free = {key: tensor for key, tensor in free.items() if key not in taken}
+
+
 def _is_chosen(copy: Copy, key: str | None) -> bool:
-    return copy.is_slot or is_at(copy.name, key) or is_at(copy.prefix, key)
+    return copy.is_slot or copy.spot.is_named(key)
+
+
+def _is_list_of_tensors(node: Node) -> bool:
+    return not isinstance(node.value, dict) and {*map(type, node.value)} == {Tensor}
 
 
 def _lists_parameters(node: Node, changes: Changes) -> bool:
-    if isinstance(node.value, dict) or not all(type(each) is Tensor for each in node.value):
+    if not _is_list_of_tensors(node):
         return False
     shapes, old = [tensor.shape for tensor in node.value], changes.plan.old
     if changes.parameters_like(shapes):

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
+from itertools import pairwise
 
 from ckptfix.errors import Refusal
 from ckptfix.formats.checkpoint import Checkpoint, Unsupported
-from ckptfix.rewriting import keys, optimizer, stamps, traces
+from ckptfix.rewriting import keys, optimizer, places, stamps, traces
 from ckptfix.rewriting.changes import Changes
+from ckptfix.rewriting.copies import find_spots
 from ckptfix.rewriting.options import Options
+from ckptfix.rewriting.places import Spot, is_within
 from ckptfix.rewriting.stamps import Mark
-from ckptfix.rewriting.tree import listed, tensors_in, walk
+from ckptfix.rewriting.tree import dotted, listed, tensors_in, walk
 
 
 class Stamping:
@@ -21,13 +25,20 @@ class Stamping:
     def __init__(self, checkpoint: Checkpoint, changes: Changes, options: Options) -> None:
         self._changes, self._options = changes, options
         self._files = checkpoint.stamped_files()
-        self._places = stamps.chosen(self._files, options.key)
+        spots = cache(lambda x: list(find_spots(walk(self._files[x].root), changes, options)))
+        self._places = places.chosen(self._files, options.key, spots, options.strip_prefix)
         self._marks = {name: stamps.decode(file.stamp) for name, file in self._files.items()}
-        wanted = {"strip-prefix": options.strip_prefix, "drop-optimizer": options.drop_optimizer}
+        wanted = {stamps.STRIPPED: options.strip_prefix, "drop-optimizer": options.drop_optimizer}
         flags = " ".join(flag for flag, is_given in wanted.items() if is_given)
         plan, old = changes.plan, changes.plan.old
         self._own = Mark(plan.identity(), old.framework, old.digest, "", flags, options.journey)
-        self._found = {name: stamps.at(self._marks[name], at) for name, at in self._places.items()}
+        # The tree is about to be edited, so all that depends on it is worked out here.
+        self._placed = {x: stamps.placed(y, partial(spots, x)) for x, y in self._marks.items()}
+        self._due = {name: self._to_mark(name, partial(spots, name)) for name in self._files}
+        self._found = {
+            name: {k: v for place in chosen for k, v in self._at(name, place).items()}
+            for name, chosen in self._places.items()
+        }
         done = self._done()
         self.is_applied = bool(done)
         # An option can leave work to do where the plan does not.
@@ -41,11 +52,9 @@ class Stamping:
             return {name: file.stamp for name, file in self._files.items()}
         found = {}
         for name, marks in self._marks.items():
-            place = self._places.get(name, "")  # Any other file is written only as an optimizer's.
-            rest = {k: v for k, v in marks.items() if not stamps.is_within(k, place)}
-            found[name] = stamps.encode(
-                rest | {place: self._next(stamps.at(marks, place).values())}
-            )
+            for place, origin in self._due[name].items():
+                marks = stamps.marked(marks, place, self._next(self._at(name, origin).values()))
+            found[name] = stamps.encode(marks)
         return found
 
     def converted(self) -> str | None:
@@ -53,6 +62,23 @@ class Stamping:
         mark = self._next(mark for marks in self._found.values() for mark in marks.values())
         origin = f" key={self._options.key}" if self._options.key else ""
         return stamps.encode({"": mark._replace(flags=mark.flags + origin)})
+
+    def _at(self, name: str, place: str) -> dict[str, Mark | None]:
+        return stamps.at(self._placed[name], place)
+
+    def _to_mark(self, name: str, spots: Callable[[], list[Spot]]) -> dict[str, str]:
+        """The places that a rewrite of this file marks, each with the one whose history it has."""
+        if name not in self._places:  # It is written only for the optimizer in it.
+            return {} if spots() else {"": ""}
+        due = {place: place for place in self._places[name]}
+        if self._options.strip_prefix and "" not in due:
+            inside = [x for x in spots() if any(is_within(x.name, place) for place in due)]
+            # The first copy in a dict leaves its mark inside its new place. The others move.
+            for before, spot in pairwise(inside):
+                moved = Spot(spot.holder, keys.unwrapped(spot.prefix, keys.WRAPPERS)).name
+                if before.holder == spot.holder and not any(is_within(moved, x) for x in due):
+                    due[dotted(moved)] = dotted(spot.name)
+        return due
 
     def _next(self, marks: Iterable[Mark | None]) -> Mark:
         earlier = list(filter(None, marks))
@@ -78,7 +104,7 @@ class Stamping:
                     cause = f"{listed(marks.keys() - own.keys())} has been rewritten on its own"
                 raise Unsupported(cause, "name each copy of the model with --key")
             if own:
-                done[name] = own[self._places[name]]
+                done[name] = own[self._places[name][0]]
         if done and any(self._needs_it(name) for name in self._found if name not in done):
             raise Unsupported(
                 f"{listed(done)} has been fixed already, but not all of the folder",

@@ -1,18 +1,21 @@
 """The stamp: what ckptfix has done to a file since a framework saved it.
 
-It holds a mark for each place that was rewritten: "" for the whole file, or a `--key`. Formats
-keep it as opaque text, and `stamping.py` draws the conclusions.
+It holds a mark for each place that was rewritten: "" for the whole file, or what a `--key` named.
+Formats keep it as opaque text, and `stamping.py` draws the conclusions.
 """
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from typing import NamedTuple
 
 from ckptfix.formats.checkpoint import Checkpoint
+from ckptfix.rewriting import places
 from ckptfix.rewriting.options import Journey
-from ckptfix.rewriting.tree import dotted, is_at
+from ckptfix.rewriting.places import Spot, is_within
+from ckptfix.rewriting.tree import dotted
 
 
 class Mark(NamedTuple):
@@ -28,6 +31,8 @@ class Mark(NamedTuple):
 
 Marks = dict[str, Mark]  # By place, the latest last.
 
+STRIPPED = "strip-prefix"
+_EXACT = "exact"  # The flag of a mark under its place. One without it is under `--key` as typed.
 _FOREIGN = Mark("unknown", traces="cut")  # Of another release. It may have changed any tensor.
 
 
@@ -51,10 +56,6 @@ def last_plan(checkpoint: Checkpoint) -> str | None:
     return next((mark.plan for mark in reversed(decode(checkpoint.stamp).values())), None)
 
 
-def is_within(place: str, other: str) -> bool:
-    return is_at(place, other or None)
-
-
 def at(marks: Marks, place: str) -> dict[str, Mark | None]:
     """The mark that holds for a place, and those of the places inside it."""
     around = max((each for each in marks if is_within(place, each)), key=len, default=None)
@@ -62,18 +63,32 @@ def at(marks: Marks, place: str) -> dict[str, Mark | None]:
     return {place: None if around is None else marks[around], **inside}
 
 
-def chosen(files: Mapping[str, Checkpoint], key: str | None) -> dict[str, str]:
-    """The files that `--key` is about, each with the place in it."""
-    key = dotted(key or "")
-    named = {name: dotted(name) for name in files if name}
-    whole = {name: "" for name, path in named.items() if is_within(path, key)}
-    parts = {name: key[len(path) + 1 :] for name, path in named.items() if is_at(key, path)}
-    return whole | parts or dict.fromkeys(files, key)
+def marked(marks: Marks, place: str, mark: Mark) -> Marks:
+    """The marks once a place, and so all inside it, has been rewritten."""
+    if place and _EXACT not in mark.flags.split():
+        mark = mark._replace(flags=" ".join(sorted([*mark.flags.split(), _EXACT])))
+    return {each: x for each, x in marks.items() if not is_within(each, place)} | {place: mark}
+
+
+def placed(marks: Marks, spots: Callable[[], Sequence[Spot]]) -> Marks:
+    """The marks, with those that are under a `--key` as typed moved to the places that it named."""
+    found: Marks = {}
+    for key, mark in marks.items():
+        flags = mark.flags.split()
+        is_typed = key and _EXACT not in flags
+        for place in (is_typed and places.named(key, spots(), STRIPPED in flags)) or [key]:
+            history = [mark, *filter(None, at(found, place).values())]
+            traces = sorted({trace for each in history for trace in each.traces.split()})
+            found = marked(found, place, mark._replace(traces=" ".join(traces)))
+    return found
 
 
 def journeys(checkpoint: Checkpoint, key: str | None) -> Iterator[tuple[str, Journey]]:
     """For each place under `key`, the upgrade that last rewrote it, or else an empty one."""
     files = checkpoint.stamped_files()
-    for name, place in chosen(files, key).items():
-        for inner, mark in at(decode(files[name].stamp), place).items():
-            yield dotted(f"{name}.{inner}"), mark.journey if mark else Journey()
+    spots = cache(lambda name: places.possible_spots(files[name].root))
+    for name, chosen in places.chosen(files, key, spots).items():
+        marks = placed(decode(files[name].stamp), partial(spots, name))
+        for place in chosen:
+            for inner, mark in at(marks, place).items():
+                yield dotted(f"{name}.{inner}"), mark.journey if mark else Journey()

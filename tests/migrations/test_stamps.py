@@ -42,6 +42,21 @@ def test_copies_are_upgraded_one_by_one(project, wanted):
         torch.testing.assert_close(outputs(project, state, SIZE), wanted)
 
 
+@pytest.mark.parametrize("keys", [("net", "state.net", "net"), ("state", "net", "state.net")])
+def test_an_upgrade_is_found_under_any_spelling_of_its_key(project, refactors, keys):
+    wanted = saved(project, "old.pt")
+    torch.save({"state": {f"net.{k}": v for k, v in torch.load("old.pt").items()}}, "run.pt")
+    refactor(project, refactors["swap"])
+    command = "upgrade", "run.pt", "--in-place", "--key"
+
+    assert "written" in project.run(*command, keys[0], "--from", 0).out
+    assert "up to date" in project.run(*command, keys[1], "--from", 0).out
+    assert "up to date" in project.run(*command, keys[2]).out
+
+    state = {k.removeprefix("net."): v for k, v in torch.load("run.pt")["state"].items()}
+    torch.testing.assert_close(outputs(project, state), wanted)
+
+
 def test_a_folder_that_is_half_upgraded_is_not_up_to_date(project, wanted):
     Path("run").mkdir()
     for name in "ab":
