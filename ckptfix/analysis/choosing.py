@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ckptfix.analysis.arguments import given, learning, misfit, rivals
+from ckptfix.analysis.arguments import blaming, given, learning, misfit, rivals
+from ckptfix.analysis.arguments.blaming import WrongValue
 from ckptfix.analysis.arguments.carrying import carry
 from ckptfix.analysis.arguments.form import Form
 from ckptfix.analysis.arguments.instance import Instance
@@ -45,7 +46,24 @@ def pairs(old: Program, new: Program, evidence: Evidence) -> list[tuple[Model, M
         before = _instances(old, evidence)
     if evidence.states:
         before = [workable(each) for each in before]
-    return [_finished(*pair) for pair in _matched(before, new, evidence)]
+    matched = _matched(before, new, evidence)
+    if evidence.configs and not evidence.states:
+        after = [each for _, each in matched]
+        for each in after:
+            if not (each.is_typed or _is_part(new, each.form.name, after)):
+                _check_configured(each, evidence.configs[0])
+    return [_finished(*pair) for pair in matched]
+
+
+def _check_configured(new: Instance, config: Mapping[str, Any]) -> None:
+    """What a config says of the arguments that only the new model has."""
+    form, stated = new.form, given.configured(new.form, config)
+    own = {p: x for p, x in stated.items() if p not in new.namesakes and form.is_unusual(stated, p)}
+    blaming.check(_start(new.shop), {**new.trial.values, **own}, own)
+
+
+def _start(shop: Workshop) -> Start:
+    return Start(shop, (), lambda *_: None)
 
 
 def _finished(old: Instance, new: Instance) -> tuple[Model, Model]:
@@ -56,6 +74,9 @@ def _finished(old: Instance, new: Instance) -> tuple[Model, Model]:
 
 def _exact(program: Program, evidence: Evidence) -> Model:
     model = program.build(str(program.spec.expression))
+    if blaming.shows_failure(model):
+        typed = _typed(program, model)
+        blaming.check(_start(typed.shop), typed.trial.values, typed.trial.values)
     misfit.check_typed(program.spec.file, model, evidence)
     return model
 
@@ -67,7 +88,7 @@ def _typed(program: Program, model: Model) -> Instance:
     shop = Workshop(form)
     values = given.typed(form, model.name) if name else {}
     if name and form.calls[()].is_open:
-        Start(shop, (), lambda *_: None).attempt(values)
+        _start(shop).attempt(values)
     return Instance.typed(shop, model, values)
 
 
@@ -81,7 +102,13 @@ def _instances_like(program: Program, typed: dict[str, Any], evidence: Evidence)
     if evidence.states:
         with suppress(Refusal):
             return [learning.told(each, typed) for each in _instances(program, evidence)]
-    return _instances(program, replace(evidence, configs=[*evidence.configs, typed]))
+    try:
+        return _instances(program, replace(evidence, configs=[*evidence.configs, typed]))
+    except WrongValue as error:  # It may be one that only the new code takes.
+        rest = {name: value for name, value in typed.items() if name not in error.names}
+        if len(rest) == len(typed):
+            raise
+        return _instances_like(program, rest, evidence)
 
 
 def _instances(program: Program, evidence: Evidence) -> list[Instance]:
@@ -112,15 +139,31 @@ def _configured(names: Sequence[str], evidence: Evidence) -> list[str]:
 
 def _starts(program: Program, evidence: Evidence) -> list[Instance]:
     """Each class that can be built."""
-    found, errors = [], []
+    found, errors, wrong = [], [], {}
     for name in _names(program):
         try:
             found.append(learning.begin(program, name, evidence))
+        except WrongValue as error:
+            wrong[name] = error
+            with suppress(Refusal):
+                found.append(learning.begin(program, name, Evidence()))
         except Refusal as error:
             errors.append(error)
+    for name in reversed(wrong):  # A config is about the whole model, not a part on its own.
+        if not (found and _is_part(program, name, found)):
+            raise wrong[name]
     if not found:
         raise errors[-1]
     return found
+
+
+def _inner(instances: Sequence[Instance]) -> set[str]:
+    """The classes that these models build."""
+    return {m.class_name for x in instances for m in x.trial.model.modules.values() if m.path}
+
+
+def _is_part(program: Program, name: str, instances: Sequence[Instance]) -> bool:
+    return not program.spec.name and (name in _inner(instances) or bool(_users(program, name)))
 
 
 def _fitted(program: Program, starts: Sequence[Instance], evidence: Evidence) -> Instance:
@@ -130,7 +173,7 @@ def _fitted(program: Program, starts: Sequence[Instance], evidence: Evidence) ->
         own = set(map(template, each.trial.shapes))
         return -len(own & each.saved.templates.keys()) if each.saved else 0, each.fit.distance
 
-    inner = {m.class_name for x in starts for m in x.trial.model.modules.values() if m.path}
+    inner = _inner(starts)
     found: list[Instance] = []
     for start in sorted(starts, key=promise):
         covered = max((x.fit.matched for x in found if x.fit.is_exact), default=0)
@@ -197,7 +240,7 @@ def _matched(
     before: Sequence[Instance], new: Program, evidence: Evidence
 ) -> list[tuple[Instance, Instance]]:
     """Pair classes by name, and the one root that has no namesake with the new script's."""
-    inner = {m.class_name for x in before for m in x.trial.model.modules.values() if m.path}
+    inner = _inner(before)
     roots = [each for each in before if each.form.name not in inner] or before
     if new.spec.expression:
         wanted = new.spec.name or given.callee(new.spec.expression)

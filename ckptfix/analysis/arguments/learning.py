@@ -9,7 +9,7 @@ from functools import partial
 from itertools import product
 from typing import Any
 
-from ckptfix.analysis.arguments import given, options
+from ckptfix.analysis.arguments import blaming, given, options
 from ckptfix.analysis.arguments.fit import Saved, readings
 from ckptfix.analysis.arguments.form import Form
 from ckptfix.analysis.arguments.instance import Instance
@@ -25,7 +25,10 @@ MOST_SEARCHES = 3
 
 
 def begin(program: Program, name: str, evidence: Evidence) -> Instance:
-    """The model with its defaults and guesses, and with whichever config suits the checkpoint."""
+    """The model with its defaults and guesses, and with whichever config suits the checkpoint.
+
+    Without a checkpoint to overrule it, a config's value that does not work raises `WrongValue`.
+    """
     state = evidence.states[0] if evidence.states else {}
     sizes = Counter(size for shape in state.values() for size in shape if size > options.SMALL)
     shop = Workshop(Form(program, name), len(state))
@@ -66,23 +69,35 @@ def _placed(shop: Workshop, trial: Trial, stated: Values, evidence: Evidence) ->
 def _configured(start: Start, evidence: Evidence) -> Iterator[Instance]:
     """The model under all the configs, then under the most trusted alone."""
     form, seen = start.form, []
+    aside: set[Path] = set()
 
     def stated(configs: Sequence[Mapping[str, Any]], whole: bool) -> Values:
         each = (given.configured(form, config, whole) for config in reversed(configs))
-        return {path: value for values in each for path, value in values.items()}
+        return {path: x for values in each for path, x in values.items() if path not in aside}
 
     def passed(configs: Sequence[Mapping[str, Any]], whole: bool) -> Values:
         values = stated(configs, whole)
         return {path: value for path, value in values.items() if form.is_unusual(values, path)}
 
+    is_sound = False
     for way in product((evidence.configs, evidence.configs[:1]), (False, True)):
         if evidence.configs and stated(*way) not in seen:
             trial = start.complete(partial(passed, *way))
+            # Beside a checkpoint, such an entry may be meant for something else.
+            while evidence.states and trial and blaming.is_suspect(trial):
+                if not (wrong := blaming.blame(start, trial.values, trial.values)):
+                    break
+                aside.update(wrong.values)
+                trial = start.complete(partial(passed, *way))
             seen.append(stated(*way))
             if trial and seen[-1]:
+                is_sound = not blaming.is_suspect(trial)
                 yield (found := _placed(start.shop, trial, seen[-1], evidence))
                 if found.fit.is_part:
                     return
+    if evidence.configs and not (evidence.states or is_sound):
+        values = passed(evidence.configs, False)
+        blaming.check(start, values, values)
 
 
 def learn(start: Instance, evidence: Evidence) -> Instance:
