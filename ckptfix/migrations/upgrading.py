@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ckptfix import usage
+from ckptfix.analysis.arguments.sections import flattened
 from ckptfix.errors import Refusal
 from ckptfix.migrations import ages
 from ckptfix.migrations.ages import Sighting, State
@@ -17,11 +18,8 @@ from ckptfix.migrations.rules.expansion import whole_numbers
 from ckptfix.migrations.rules.layout import Misfit, Reading
 from ckptfix.model import Evidence
 from ckptfix.plan import PathName, Plan, Rule, Side
-from ckptfix.plans.folding import grouped
 from ckptfix.recipes import Take
 from ckptfix.rewriting.options import Journey
-
-DEEPEST_SECTION = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,17 +103,6 @@ def mixed(where: str) -> Refusal:
     return Refusal(where, cause, "name each copy with --key, or each file of a folder on its own")
 
 
-def _flat(config: Given) -> dict[str, Any]:
-    """As for `fix`, a name has its value in the outermost sections that have it, if they agree."""
-    found: dict[str, list[Any]] = {}
-    level = [config]
-    for _ in range(DEEPEST_SECTION + 1):
-        pairs = (pair for section in level for pair in section.items() if pair[0] not in found)
-        found |= {k: [v for _, v in x] for k, x in grouped(pairs, lambda pair: pair[0]).items()}
-        level = [x for section in level for x in section.values() if isinstance(x, Mapping)]
-    return {k: v[0] for k, v in found.items() if type(k) is str and v.count(v[0]) == len(v)}
-
-
 def _is_rival(first: Sighting, second: Sighting) -> bool:
     return first is not second and first.state == second.state
 
@@ -138,8 +125,8 @@ class _Traveller:
     def __init__(self, sighting: Sighting, facts: Facts, request: Request) -> None:
         self.lineage, self.state, self.ages = sighting
         self.facts, self.request, self.end = facts, request, _end(sighting.lineage, request)
-        configs = filter(self._agrees, map(_flat, facts.evidence.configs[::-1]))
-        self.stated = {**_flat(request.config), **request.values}
+        configs = filter(self._agrees, map(flattened, facts.evidence.configs[::-1]))
+        self.stated = {**flattened(request.config), **request.values}
         self.given = {k: v for each in (*configs, self.stated) for k, v in each.items()}
 
     def _agrees(self, config: Given) -> bool:

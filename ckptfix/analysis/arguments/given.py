@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 import libcst as cst
 
 from ckptfix.analysis.arguments.form import Argument, Form
+from ckptfix.analysis.arguments.sections import flattened
 from ckptfix.analysis.arguments.signatures import attempt
-from ckptfix.analysis.arguments.values import Path, Source, Values, is_list, is_plain, same
+from ckptfix.analysis.arguments.values import Path, Source, Values, is_list, is_plain
 
-DEEPEST_SECTION = 4
 _EMPTY = cst.Module([])
 
 
@@ -55,38 +55,25 @@ def configured(form: Form, config: Mapping[str, Any], whole: bool = False) -> Va
     values: dict[Path, Any] = {}
 
     def read(at: Path, section: Mapping[str, Any]) -> None:
+        entries = flattened(section, closed=taken) if len(at) < 2 else section
         for path, argument in form.arguments.items():
             if path[:-1] != at:
                 continue
-            found = _find(section, argument.name, DEEPEST_SECTION if len(at) < 2 else 0)
+            found = entries.get(argument.name)
             if path not in form.calls:
                 if (
-                    found
-                    and is_plain(found[0])
-                    and _suits(argument.default, found[0], argument.required)
+                    argument.name in entries
+                    and is_plain(found)
+                    and _suits(argument.default, found, argument.required)
                 ):
-                    values[path] = _as_expected(found[0], argument)
-            elif found and isinstance(found[0], Mapping):
-                if whole and at and is_plain(found[0]):
-                    values[path] = found[0]
+                    values[path] = _as_expected(found, argument)
+            elif isinstance(found, Mapping):
+                if whole and at and is_plain(found):
+                    values[path] = found
                 else:
-                    read(path, found[0])
+                    read(path, found)
             elif not at:
                 read(path, section)
-
-    def _find(section: Mapping[str, Any], name: str, depth: int) -> list[Any]:
-        """The value under a name in the outermost sections that have it, if they agree."""
-        level: Sequence[Mapping[str, Any]] = [section]
-        for _ in range(depth + 1):
-            if found := [each[name] for each in level if name in each]:
-                return found[:1] if all(same(found[0], each) for each in found[1:]) else []
-            level = [
-                inner
-                for each in level
-                for key, inner in each.items()
-                if isinstance(inner, Mapping) and key not in taken
-            ]
-        return []
 
     # A section that is an argument itself speaks of nothing else.
     taken = {path[-1] for path in form.arguments if path[1:] or path not in form.calls}
