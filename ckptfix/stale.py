@@ -6,13 +6,13 @@ They stand in the way of the fit, which comes before any matching, so `--drop` a
 from __future__ import annotations
 
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 
 from ckptfix import ast_extract
 from ckptfix.analysis.arguments.misfit import DoesNotFit
 from ckptfix.errors import Refusal
+from ckptfix.globs import endings, matches
 from ckptfix.matching.holdings import saved_state
 from ckptfix.model import Evidence, Model
 from ckptfix.plan import Answers, Plan
@@ -27,7 +27,7 @@ def named(model: Model, evidence: Evidence, globs: Sequence[str]) -> Stale:
         key: shape
         for state in (_copies(model, evidence) if globs else ())
         for key, shape in state.items()
-        if _lacks(model, key) and _matches([key], globs)
+        if _lacks(model, key) and matches([key], globs)
     }
 
 
@@ -35,7 +35,7 @@ def set_aside(old: str, context: ast_extract.Context, globs: Sequence[str]) -> E
     """The evidence without the stale keys that the globs name."""
     evidence = context.evidence
     # The globs may name the model's own keys too, and only the model can tell which those are.
-    rest = _without(evidence, lambda key: _matches(_endings(key), globs))
+    rest = _without(evidence, lambda key: matches(endings(key), globs))
     if rest == evidence:
         return evidence
     try:
@@ -44,9 +44,7 @@ def set_aside(old: str, context: ast_extract.Context, globs: Sequence[str]) -> E
         return evidence
     stale = named(model, evidence, globs)
     known = stale.keys() | model.tensors.keys()
-    return _without(
-        evidence, lambda key: next((x for x in _endings(key) if x in known), 0) in stale
-    )
+    return _without(evidence, lambda key: next((x for x in endings(key) if x in known), 0) in stale)
 
 
 def advised(misfit: DoesNotFit) -> DoesNotFit:
@@ -59,7 +57,7 @@ def advised(misfit: DoesNotFit) -> DoesNotFit:
 
 def for_matching(answers: Answers, stale: Stale, old: Model) -> Answers:
     """The answers, less the globs that name stale keys alone."""
-    drop = [x for x in answers.drop if not _matches(stale, [x]) or _matches(old.tensors, [x])]
+    drop = [x for x in answers.drop if not matches(stale, [x]) or matches(old.tensors, [x])]
     return replace(answers, drop=tuple(drop))
 
 
@@ -81,17 +79,6 @@ def _copies(model: Model, evidence: Evidence) -> list[Mapping[str, Shape]]:
 def _lacks(model: Model, key: str) -> bool:
     unfollowed = (f"{gap.path}." for gap in model.gaps if gap.identity is not None)
     return key not in model.tensors and not f"{key}.".startswith(tuple(unfollowed))
-
-
-def _matches(keys: Iterable[str], globs: Sequence[str]) -> bool:
-    return any(key == glob or fnmatchcase(key, glob) for key in keys for glob in globs)
-
-
-def _endings(key: str) -> Iterator[str]:
-    """What a key may be to the model, whatever wrapper's prefix it has. The longest comes first."""
-    while key:
-        yield key
-        key = key.partition(".")[2]
 
 
 def _without(evidence: Evidence, is_out: Callable[[str], bool]) -> Evidence:

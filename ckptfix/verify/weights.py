@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from ckptfix.errors import Refusal
 from ckptfix.formats.checkpoint import Unsupported
 from ckptfix.formats.detection import Sources
 from ckptfix.formats.tensor import Tensor, forget_blocks
+from ckptfix.globs import endings, matches
 from ckptfix.plan import Plan, Side
 from ckptfix.rewriting import paths
 from ckptfix.rewriting.changes import Changes
@@ -59,7 +59,7 @@ def saved_weights(
     """`built` is what `child.Session.build` tells of the model."""
     shapes = built["shapes"]
     side = Side(subject.expression, built["framework"], shapes, built["ties"], built["parameters"])
-    optional = {name: "" for name in shapes if any(fnmatchcase(name, glob) for glob in fresh)}
+    optional = {name: "" for name in shapes if matches([name], fresh)}
     changes = Changes(Plan(side, side, {}, dropped=optional))
     with Sources() as sources:
         try:
@@ -79,10 +79,7 @@ def _remove_stale(root: Any, own: Container[str], globs: Sequence[str]) -> None:
     """Take out what the globs name and the model lacks, behind any prefix."""
     for node in list(walk(root)) if globs else ():
         for key in tensors_in(node.value):
-            endings = [key.split(".", depth)[-1] for depth in range(key.count(".") + 1)]
-            if not any(each in own for each in endings) and any(
-                fnmatchcase(each, glob) for each in endings for glob in globs
-            ):
+            if not any(each in own for each in endings(key)) and matches(endings(key), globs):
                 del node.value[key]
 
 
