@@ -6,6 +6,8 @@ import re
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from ckptfix.analysis.arguments.trials import measures
+
 _NUMBER = re.compile(r"[0-9]{1,9}")
 
 
@@ -22,12 +24,7 @@ class Member(NamedTuple):
 
 def lengths(keys: Iterable[str]) -> dict[str, int]:
     """For each text that a number follows, how far those numbers run."""
-    found: dict[str, int] = {}
-    for key in keys:
-        for number in _NUMBER.finditer(key):
-            start = key[: number.start()]
-            found[start] = max(found.get(start, 0), int(number[0]) + 1)
-    return found
+    return {start: count for (start, _), count in measures(dict.fromkeys(keys)).items()}
 
 
 def member_of(lists: Collection[str], key: str) -> Member | None:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ckptfix.abridging.lists import lengths, member_of
+from ckptfix.analysis.arguments.trials import template
 from ckptfix.model import Evidence
 from ckptfix.recipes import Shape
 
@@ -34,7 +35,7 @@ class Shortening:
         if innermost is None:
             return None
         long = found[innermost]
-        lists = {x for x, n in found.items() if n == long and _kind(x) == _kind(innermost)}
+        lists = {x for x, n in found.items() if n == long and template(x) == template(innermost)}
         said = repr((set(state.values()), set(found.values()), evidence.configs, expressions))
         short = next((each for each in SHORT if not _whole_number(each).search(said)), None)
         return cls(frozenset(lists), long, short) if short else None
@@ -70,10 +71,6 @@ class Shortening:
         counts = [name for name in equal if word in str(name)] or equal
         inner = {k: self._config(v) for k, v in config.items() if isinstance(v, Mapping)}
         return {**config, **inner, **dict.fromkeys(counts, self.short)}
-
-
-def _kind(path: str) -> str:
-    return re.sub(r"[0-9]+", "#", path)
 
 
 def _whole_number(number: int) -> re.Pattern[str]:
