@@ -39,7 +39,7 @@ def add_writing(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("writing").add_argument
     add("--dry-run", action="store_true", help="check everything, and write nothing")
     add("--in-place", action="store_true", help="replace the source, in place of an output")
-    add("--force", action="store_true", help="replace a checkpoint that is already there")
+    add("--force", action="store_true", help="replace any file at the output but a script")
     add("--again", action="store_true", help="rearrange what an earlier run has changed")
     add("--strip-prefix", action="store_true", help="remove 'module.' and its like from keys")
     add("--drop-optimizer", action="store_true", help="leave out all optimizer state")
