@@ -51,7 +51,9 @@ def advised(misfit: DoesNotFit) -> DoesNotFit:
     """The refusal, with the answer to it if keys that the model lacks are all that is wrong."""
     if misfit.stray:
         remedy = f"{misfit.remedy}; if they are stale, give --drop {shlex.quote(misfit.stray)}"
-        return DoesNotFit(misfit.where, misfit.cause, remedy)
+        better = DoesNotFit(misfit.where, misfit.cause, remedy)
+        better.may_be_newer = misfit.may_be_newer
+        return better
     return misfit
 
 

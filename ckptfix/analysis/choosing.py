@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from ckptfix.analysis.arguments import blaming, given, learning, misfit, rivals
@@ -21,7 +21,7 @@ from ckptfix.analysis.arguments.trials import Workshop, template
 from ckptfix.analysis.arguments.values import is_list
 from ckptfix.analysis.program import Program
 from ckptfix.analysis.python.functions import Function
-from ckptfix.errors import BadInput, Refusal
+from ckptfix.errors import BadInput, CkptfixError, Refusal
 from ckptfix.model import Evidence, Model
 
 MOST_SEARCHED = 4  # Classes of one script whose arguments are searched for.
@@ -43,7 +43,11 @@ def pairs(old: Program, new: Program, evidence: Evidence) -> list[tuple[Model, M
     elif new.spec.is_exact:
         before = _instances_like(old, _as_config(new), evidence)
     else:
-        before = _instances(old, evidence)
+        try:
+            before = _instances(old, evidence)
+        except misfit.DoesNotFit as error:
+            error.may_be_newer = partial(_may_be_newer, error.nearest, new, evidence)
+            raise
     if evidence.states:
         before = [workable(each) for each in before]
     matched = _matched(before, new, evidence)
@@ -53,6 +57,14 @@ def pairs(old: Program, new: Program, evidence: Evidence) -> list[tuple[Model, M
             if not (each.is_typed or _is_part(new, each.form.name, after)):
                 _check_configured(each, evidence.configs[0])
     return [_finished(*pair) for pair in matched]
+
+
+def _may_be_newer(nearest: Instance | None, new: Program, evidence: Evidence) -> bool:
+    """Whether a search from the new side is worth its time."""
+    with suppress(CkptfixError):
+        for pair in _matched([nearest], new, evidence) if nearest else ():
+            return not misfit.is_outgrown(*pair)
+    return True
 
 
 def _check_configured(new: Instance, config: Mapping[str, Any]) -> None:
@@ -112,12 +124,13 @@ def _instances_like(program: Program, typed: dict[str, Any], evidence: Evidence)
 
 
 def _instances(program: Program, evidence: Evidence) -> list[Instance]:
+    begin = cache(partial(learning.begin, program, evidence=evidence))
     if evidence.states and len(named := _configured(_names(program), evidence)) == 1:
         with suppress(Refusal):  # No other class can do better than to fit all of it.
-            start = learning.begin(program, named[0], evidence)
+            start = begin(named[0])
             if start.fit.is_exact and start.saved and not start.saved.outside:
                 return [_fitted(program, [start], evidence)]
-    starts = _starts(program, evidence)
+    starts = _starts(program, begin)
     if evidence.states:
         return [_fitted(program, starts, evidence)]
     return [representative(each) for each in starts]
@@ -137,12 +150,12 @@ def _configured(names: Sequence[str], evidence: Evidence) -> list[str]:
     return [name for name in names if name in words]
 
 
-def _starts(program: Program, evidence: Evidence) -> list[Instance]:
+def _starts(program: Program, begin: Callable[[str], Instance]) -> list[Instance]:
     """Each class that can be built."""
     found, errors, wrong = [], [], {}
     for name in _names(program):
         try:
-            found.append(learning.begin(program, name, evidence))
+            found.append(begin(name))
         except WrongValue as error:
             wrong[name] = error
             with suppress(Refusal):

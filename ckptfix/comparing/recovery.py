@@ -36,7 +36,9 @@ def compare_one(
 
     try:
         found = the_root(compare(old, new, context, answers.drop), fspath(old))
-    except DoesNotFit:
+    except DoesNotFit as misfit:
+        if not (stamp or misfit.may_be_newer()):
+            raise
         if not (earlier := _from_the_new_side(old, new, context, lacks_fresh=bool(stamp))):
             raise
         if is_stamped_by(earlier):

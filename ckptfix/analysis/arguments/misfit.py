@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ckptfix.analysis.arguments.fit import Fit, Saved, readings
 from ckptfix.analysis.arguments.instance import Instance
+from ckptfix.analysis.arguments.trials import template
 from ckptfix.analysis.arguments.values import UNKNOWN
 from ckptfix.errors import Refusal
 from ckptfix.model import Evidence, Gap, Model
@@ -17,6 +18,8 @@ class DoesNotFit(Refusal):
     """The checkpoint is not the model's."""
 
     stray: str | None = None  # A key that the model lacks, if such keys are all that is wrong.
+    nearest: Instance | None = None  # Set if arguments were searched for.
+    may_be_newer: Callable[[], bool] = staticmethod(lambda: True)  # Saved by the new code.
 
 
 def is_usable(model: Model, fit: Fit) -> bool:
@@ -43,9 +46,22 @@ def check_learned(best: Instance) -> None:
         if form.arguments:
             remedy += f", or pass the arguments, as in '{file}::{example}', or in --config"
         name = f"{form.name} with any arguments that were tried. The nearest is {model.name}"
-        raise _refusal(
-            file, name if form.arguments else model.name, model, best.saved, best.fit, remedy
-        )
+        name = name if form.arguments else model.name
+        refusal = _refusal(file, name, model, best.saved, best.fit, remedy)
+        refusal.nearest = best
+        raise refusal
+
+
+def is_outgrown(nearest: Instance, successor: Instance) -> bool:
+    """Whether a checkpoint that mostly fits has a kind of key that the new code did away with."""
+    saved, fit, trial = nearest.saved, nearest.fit, successor.trial
+    if not saved or saved.outside or fit.matched <= len(fit.strays):
+        return False
+    # Code that was not followed, or an argument that is new, may bring the old keys back.
+    if trial.model.gaps or successor.assumed:
+        return False
+    gone = {*map(template, nearest.trial.shapes)} - {*map(template, trial.shapes)}
+    return not gone.isdisjoint(saved.templates)
 
 
 def _listed(keys: Sequence[str]) -> str:
@@ -53,7 +69,7 @@ def _listed(keys: Sequence[str]) -> str:
     return ", ".join(f"'{key}'" for key in keys[:MOST_KEYS]) + more
 
 
-def _refusal(file: str, name: str, model: Model, saved: Saved, fit: Fit, remedy: str) -> Refusal:
+def _refusal(file: str, name: str, model: Model, saved: Saved, fit: Fit, remedy: str) -> DoesNotFit:
     problems = []
     if fit.misshapen:
         key = fit.misshapen[0]
