@@ -41,7 +41,8 @@ def run(arguments: Namespace, output: Output) -> int:
     is_hook = "GIT_INDEX_FILE" in os.environ  # Git sets it for the hooks of a commit.
     if to is None and (arguments.staged or is_hook):
         to = git.INDEX
-    verdict = check(top, against, to, [from_top(each, top) for each in arguments.files])
+    files = [from_top(each, top) for each in arguments.files]
+    verdict = check(top, against, to, files, whole=output.format == "json")
     views = _views(verdict)
     advice = _advice(verdict, against)
     findings = _findings(verdict, views, advice, os.path.relpath(top))
@@ -57,8 +58,9 @@ def _views(verdict: Verdict) -> list[PlanView]:
     if not verdict.breaks:
         return []
     from ckptfix.cli.plan_view import PlanView
+    from ckptfix.migrations.glancing import is_partial
 
-    return [PlanView(each.plan, each.sample.locate) for each in verdict.breaks]
+    return [PlanView(each.plan, each.sample.locate, is_partial(each)) for each in verdict.breaks]
 
 
 def _advice(verdict: Verdict, against: str | None) -> str | None:

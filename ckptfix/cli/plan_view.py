@@ -36,8 +36,8 @@ _COUNTED = {
 
 
 class PlanView:
-    def __init__(self, plan: Plan, locate: Locate | None = None) -> None:
-        self.plan, self._locate = plan, locate
+    def __init__(self, plan: Plan, locate: Locate | None = None, is_partial: bool = False) -> None:
+        self.plan, self._locate, self._is_partial = plan, locate, is_partial
 
     @cached_property
     def sections(self) -> list[Section]:
@@ -66,6 +66,8 @@ class PlanView:
         yield [(_arrow(plan.old.name, plan.new.name), "bold"), (f": {self._totals()}", "")]
 
     def _totals(self) -> str:
+        if self._is_partial:
+            return "compared without looking into its unchanged parts"
         counts = count_tensors(self.plan)
         if self.plan.questions:
             return f"{plural(len(self.plan.rules), 'tensor')} placed so far"

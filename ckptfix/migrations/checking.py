@@ -30,8 +30,13 @@ class Verdict(NamedTuple):
         return not (self.breaks or self.needless)
 
 
-def check(top: Path, against: str | None, to: str | None, files: Collection[str] = ()) -> Verdict:
-    """Judge the change from `against` to a revision, to `git.INDEX`, or to the work tree."""
+def check(
+    top: Path, against: str | None, to: str | None, files: Collection[str] = (), whole: bool = False
+) -> Verdict:
+    """Judge the change from `against` to a revision, to `git.INDEX`, or to the work tree.
+
+    With `whole`, the plans of breaks have every key.
+    """
     settings, change = read_settings(top), git.change(top, against, to)
     check_models(top, settings)
     if change is None:
@@ -41,9 +46,9 @@ def check(top: Path, against: str | None, to: str | None, files: Collection[str]
         if path.split("/")[0] == ".." or not is_there:
             raise BadInput(path, "the repository has no such file or folder", "check the path")
     files = () if "." in files else files
-    verdict = _check(change, settings, files)
+    verdict = _check(change, settings, files, whole)
     if change.merging and not verdict.passed:  # What the other branch brings was judged there.
-        other = _check(Change(change.merging, change.new), settings, files)
+        other = _check(Change(change.merging, change.new), settings, files, whole)
         return other if other.passed else verdict
     return verdict
 
@@ -69,7 +74,7 @@ def added(change: Change, settings: Settings) -> tuple[Change, History]:
     return change, history
 
 
-def _check(change: Change, settings: Settings, files: Collection[str]) -> Verdict:
+def _check(change: Change, settings: Settings, files: Collection[str], whole: bool) -> Verdict:
     names = recorded(change.new, settings)
     check_numbers(settings.migrations, names)
     history = None
@@ -79,9 +84,11 @@ def _check(change: Change, settings: Settings, files: Collection[str]) -> Verdic
     if not (reach.subjects or history):
         return Verdict(notes=_unreadable(reach))
 
+    from ckptfix.migrations.glancing import glance
     from ckptfix.migrations.survey import Survey
 
-    survey = Survey(reach, every_factory=reach.thorough)
+    survey = None if reach.thorough or whole else glance(reach)
+    survey = survey or Survey(reach, every_factory=reach.thorough)
     if not reach.is_complete and any(each.may_be_guessed for each in survey.findings):
         survey = Survey(Reach(change, settings, True, files), every_factory=False)
     notes = _unreadable(reach) + tuple((x.position, x.message) for x in survey.notes.values())

@@ -49,6 +49,7 @@ class Survey:
         self.findings: list[Finding] = []
         self.notes: dict[Subject, Note] = {}
         self.pairs: dict[Subject, Pair] = {}  # Those that were compared, broken or not.
+        self.samples: dict[Sample, bool] = {}  # All that were built: whether each was aligned.
         self._built: set[str] = set()  # Classes that were compared as parts of others.
         self._files, self._program = cache(files_of), cache(self._load)
         self.pair = cache(self._pair)
@@ -71,7 +72,8 @@ class Survey:
         if reach.thorough or reach.settings.models or not (is_worth_it and is_one_file):
             return False
         for subject in parts:
-            self._look_at(subject, is_part=False, is_used=True)
+            if not self._is_settled_by_factory(subject):
+                self._look_at(subject, is_part=False, is_used=True)
         if self._has_sure_break:
             return True
         is_all = len(self.pairs) == reach.changed_names and not (self.findings or self.notes)
@@ -92,7 +94,9 @@ class Survey:
             new = self._program(change.new, subject.new.path)
             is_model = bool(self.reach.settings.models) or _is_model(old, subject.old.text)
             if is_model or subject.is_factory:
-                return Pair(old, subject.old.text, new, subject.new.text)
+                pair = Pair(old, subject.old.text, new, subject.new.text)
+                self.samples[pair.base] = False
+                return pair
         except Exception as error:
             if is_model or not (subject.is_factory or self.pairs):
                 self._note(subject, error)
@@ -117,14 +121,28 @@ class Survey:
                 is_part = subject.new.text in self._built and not self.reach.settings.models
                 is_used = any(subject.new.text in words[each] for each in self.pairs)
                 is_told = any(subject.new.text in each.sample.parts for each in self.findings)
+                if not (is_part or is_used) and self._is_settled_by_factory(subject):
+                    continue
                 if not is_part or (subject.new in self.reach.edited and not is_told):
                     self._look_at(subject, is_part, is_used)
+
+    def _is_settled_by_factory(self, subject: Subject) -> bool:
+        """A factory knows what a class's arguments look like, and guessing takes many builds."""
+        reach, found = self.reach, len(self.findings)
+        for factory in islice(reach.factories_of(subject), FEW_FACTORIES):
+            pair = self.pair(factory)
+            if pair and pair.base.new.model.modules[""].class_name == subject.new.text:
+                self._look_at(factory, is_part=False)
+                has_flags = any(each.flags for each in reach.edited.values())
+                is_enough = len(self.findings) > found or not has_flags
+                return factory in self.pairs and is_enough and not reach.thorough
+        return False
 
     def _look_at(self, subject: Subject, is_part: bool, is_used: bool = False) -> None:
         if (pair := self.pair(subject)) is None:
             return
         try:
-            plan, notes = verdicts.judge(pair.base)
+            plan, notes = self._judge(pair.base)
             if subject.old.text != subject.new.text and not verdicts.is_same_model(pair.base):
                 return
             if is_used and not verdicts.can_run(pair.base):  # A base class, say.
@@ -139,12 +157,16 @@ class Survey:
         except Exception as error:
             self._note(subject, error)
 
+    def _judge(self, sample: Sample) -> tuple[Plan | None, list[Note]]:
+        self.samples[sample] = True
+        return verdicts.judge(sample)
+
     def _in_variants(self, subject: Subject, pair: Pair) -> Iterator[Finding]:
         """A break in code that the defaults do not reach."""
         named = set().union(*(each.flags for each in self.reach.edited.values()))
         for changes in islice(variations.switches(pair, named), MOST_VARIANTS):
             if sample := pair.at(changes):
-                if plan := verdicts.judge(sample)[0]:
+                if plan := self._judge(sample)[0]:
                     yield Finding(subject, pair, sample, plan)
 
     def _look_at_factories(self, subjects: list[Subject]) -> None:
@@ -159,7 +181,7 @@ class Survey:
         by_file = grouped(others, lambda x: x.new.path in flagged and x.new.path).values()
         kinds = {_kinds(pair.base) for pair in self.pairs.values()}
         for subject in chain(edited, *(x[: None if thorough else FEW_FACTORIES] for x in by_file)):
-            if (pair := self.pair(subject)) is None:
+            if subject in self.pairs or (pair := self.pair(subject)) is None:
                 continue
             old, new = pair.base.old, pair.base.new
             is_new_kind = _kinds(pair.base) not in kinds

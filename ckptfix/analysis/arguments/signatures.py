@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import enum
 import inspect
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ckptfix.analysis.python.attributes import is_scripted
@@ -48,28 +47,3 @@ def constructors(maker: Any) -> Iterator[Any]:
 def parameters_of(function: Any, is_method: bool) -> list[inspect.Parameter]:
     signature = attempt(lambda: inspect.signature(function))
     return list(signature.parameters.values())[is_method:] if signature else []
-
-
-@contextmanager
-def watching(cls: type, functions: Sequence[Any]) -> Iterator[dict[Any, dict[str, Any]]]:
-    """Record the arguments of the first call of some of a class's constructors."""
-    calls: dict[Any, dict[str, Any]] = {}
-
-    def watched(function: Any) -> Any:
-        def __init__(*args: Any, **kwargs: Any) -> Any:
-            calls.setdefault(function, {**dict(zip(names, args)), **kwargs})
-            return function(*args, **kwargs)
-
-        every = parameters_of(function, is_method=False)
-        names = [each.name for each in every if each.kind <= each.POSITIONAL_OR_KEYWORD]
-        return __init__
-
-    own = {base: vars(base).get("__init__") for base in cls.__mro__ if is_scripted(base)}
-    own = {base: function for base, function in own.items() if function in functions}
-    for base, function in own.items():
-        type.__setattr__(base, "__init__", watched(function))
-    try:
-        yield calls
-    finally:
-        for base, function in own.items():
-            type.__setattr__(base, "__init__", function)

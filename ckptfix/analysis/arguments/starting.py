@@ -6,6 +6,7 @@ number, the error that follows names that type, and tells what was done to it.
 
 from __future__ import annotations
 
+import inspect
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 from ckptfix.analysis.arguments import kinds, loose, options
 from ckptfix.analysis.arguments.form import Argument
 from ckptfix.analysis.arguments.options import SMALL
-from ckptfix.analysis.arguments.signatures import constructors, parameters_of, watching
+from ckptfix.analysis.arguments.signatures import constructors, parameters_of
 from ckptfix.analysis.arguments.trials import Trial, Workshop
 from ckptfix.analysis.arguments.values import UNKNOWN, Path, Values, is_plain
 from ckptfix.analysis.program import CannotBuild
@@ -54,9 +55,11 @@ class Start:
     def complete(self, values: Callable[[], Values]) -> Trial | None:
         """Build with values that depend on the form, again and again while a build adds to it."""
         while True:
-            known = list(self.form.arguments.values())
-            trial = self.attempt(values())
+            known, given = list(self.form.arguments.values()), values()
+            trial = self.attempt(given)
             if known == list(self.form.arguments.values()):
+                return trial
+            if trial and not trial.faults and trial.model.name == self.form.spell(values()):
                 return trial
 
     def attempt(self, given: Values) -> Trial | None:
@@ -263,15 +266,13 @@ class Start:
         form, root = self.form, trial.root
         if not (form.calls[()].is_open and root and is_scripted(root) and self._once("kwargs", ())):
             return
-        functions = list(constructors(root))[form.calls[()].maker is root :]
-        with watching(root, functions) as calls:
-            self.shop.afresh(trial.values)
-        for function in functions:
+        for function in list(constructors(root))[form.calls[()].maker is root :]:
+            received = trial.received.get(inspect.unwrap(function), {})
             for parameter in parameters_of(function, is_method=True):
                 form.add_parameter((), root, function, parameter, inherited=True)
                 argument = form.arguments.get((parameter.name,))
                 if argument and argument.inherited and argument.path not in trial.values:
-                    passed = calls.get(function, {}).get(parameter.name, argument.default)
+                    passed = received.get(parameter.name, argument.default)
                     if is_plain(passed) or callable(passed):
                         argument.default, argument.inherited = passed, False
                 elif argument:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
@@ -76,6 +76,8 @@ class Trial:
     faults: frozenset[str]  # Operations that failed, and of which the interpreter made gaps.
     steps: int
     root: type | None = None  # The model's class.
+    # The arguments of each function's first call.
+    received: dict[Any, dict[str, Any]] = field(default_factory=dict)
 
     @cached_property
     def shapes(self) -> Shapes:
@@ -147,6 +149,7 @@ class Workshop:
     def _build(self, values: Values, most_steps: int, patient: bool) -> Trial:
         head_start = max(0, MOST_STEPS - most_steps)
         failures: list[Any] = []
+        received: dict[Any, dict[str, Any]] = {}
 
         def make() -> Any:
             run.steps, self.complaints, self.root = head_start, [], None
@@ -158,6 +161,7 @@ class Workshop:
                     raise
                 raise _Failed from None
             finally:
+                received.update(run.received)
                 failures[:] = [each for each in run.failures if " fails (" in each.reason]
                 self.complaints[:0] = [each.reason for each in failures]
                 self.progress = run.steps - head_start
@@ -171,9 +175,8 @@ class Workshop:
         model = self.form.program.build(self.form.spell(values), make)
         self.effort += EFFORT_OF_A_TENSOR * len(model.tensors)
         model = replace(model, name=self.form.spell(values))  # A loose config may have grown.
-        return Trial(
-            values, model, frozenset(each.text for each in failures), self.progress, self.root
-        )
+        faults = frozenset(each.text for each in failures)
+        return Trial(values, model, faults, self.progress, self.root, received)
 
 
 class Budget:

@@ -112,8 +112,11 @@ def _screened(value: Any, target: Any, name: str) -> Any:
 
 
 def get_attribute(target: Any, name: str) -> Any:
-    if isinstance(target, Component) and name[:1] != "_":
-        return getattr(target, name)
+    if isinstance(target, Component):
+        if run.seals:
+            run.seals.look_up(target, name)
+        if name[:1] != "_":
+            return getattr(target, name)
     if isinstance(target, Tensor):
         return _of_tensor(target, name)
     if isinstance(target, Namespace):
@@ -187,6 +190,8 @@ def set_attribute(target: Any, name: str, value: Any) -> None:
             target.assign(name, value)
     elif name not in ("__doc__", "__name__", "__qualname__", "__module__"):
         _check_writable(target, name)
+        if run.seals and isinstance(target, Component):
+            run.seals.open(target)
         setattr(target, name, value)
 
 
@@ -207,4 +212,6 @@ def _set_on_tensor(tensor: Tensor, name: str, value: Any) -> None:
 def delete_attribute(target: Any, name: str) -> None:
     if not isinstance(target, Unknown | Tensor | Internal):
         _check_writable(target, name)
+        if run.seals and isinstance(target, Component):
+            run.seals.open(target)
         delattr(target, name)

@@ -47,6 +47,7 @@ def define_class(node: cst.ClassDef, frame: Frame, execute: Callable[[Any, Frame
     execute(node.body, body)
     run.place = frame.chunk, node.name
     body.names["__defined_at__"] = staticmethod(run.here())  # type: ignore[arg-type]
+    body.names["__home__"] = frame.home
     try:
         body.owner = make_class(name, bases, body.names, **keywords)
     except Exception as error:

@@ -6,6 +6,7 @@ import inspect
 import re
 from collections.abc import Callable
 from functools import cached_property
+from pathlib import Path
 from types import MethodType
 from typing import Any
 
@@ -14,6 +15,7 @@ import libcst as cst
 from ckptfix.analysis.python.state import DEEPEST_CALLS, Frame, Internal, run
 from ckptfix.analysis.source.outline import Chunk, is_stub
 from ckptfix.dataflow.graph import recording
+from ckptfix.frameworks.base import Component
 
 Definition = cst.FunctionDef | cst.Lambda
 Parameter = inspect.Parameter
@@ -45,6 +47,11 @@ class Function(Internal):
         }
         if not is_stub(node):
             self._own_signature  # noqa: B018  Defaults take their values now: `lambda i=i: i`.
+
+    @property
+    def home(self) -> Path | None:
+        """Its file, if it is defined at the top of one."""
+        return self._scope.home if isinstance(self._stub, cst.FunctionDef) else None
 
     @cached_property
     def definition(self) -> tuple[Chunk, Definition]:
@@ -91,6 +98,12 @@ class Function(Internal):
     def code(self) -> str:
         """Its source, found without parsing it."""
         return self._scope.chunk.code_of(self._stub)
+
+    def statements(self) -> list[str]:
+        """Those of its body, as they are written."""
+        chunk, node = self.definition
+        body = node.body.body if isinstance(node.body, cst.BaseSuite) else [node.body]
+        return list(map(chunk.tree.code_for_node, body))
 
     def words(self) -> set[str]:
         return set(re.findall(r"\w+", self.code()))
@@ -149,9 +162,16 @@ class Function(Internal):
         return names
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if run.seals and args and isinstance(args[0], Component):
+            return run.seals.call(self, args[0], args[1:], kwargs)
+        return self.follow(args, kwargs)
+
+    def follow(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         chunk, node = self.definition
         frame = Frame(self._scope.module, chunk, None, self._scope, self._bind(args, kwargs))
         frame.first_argument = args[0] if args else None
+        if self not in run.received:
+            run.received[self] = dict(frame.names)
         if run.depth >= DEEPEST_CALLS:
             run.exceed(f"{DEEPEST_CALLS} nested calls")
         place, doubts, probe = run.place, len(recording.undecided), _PROBES.get(self.__name__)

@@ -13,9 +13,12 @@ from ckptfix.dataflow.graph import recording
 from ckptfix.errors import BadInput, Locator
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     import libcst as cst
 
     from ckptfix.analysis.python.modules import Module
+    from ckptfix.analysis.python.sealing import Seals
     from ckptfix.analysis.source.outline import Chunk
 
 MOST_STEPS = 3_000_000  # Statements and turns of loops, for one build or one trace.
@@ -63,6 +66,11 @@ class Frame:
     departures: list[tuple[object, dict[str, Any]]] = field(default_factory=list)
     forks: int = 0
 
+    @property
+    def home(self) -> Path | None:
+        """The file, if this is the scope at its top."""
+        return None if self.parent else self.module.path
+
     def code_of(self, node: cst.CSTNode) -> str:
         return self.chunk.tree.code_for_node(node)
 
@@ -76,6 +84,7 @@ class Frame:
 @dataclass(slots=True)
 class Run:
     tracing: bool = False  # Otherwise a model is being built.
+    seals: Seals | None = None  # Set while unchanged parts are left unbuilt.
     steps: int = 0
     depth: int = 0
     place: tuple[Chunk, cst.CSTNode] | None = None
@@ -84,6 +93,8 @@ class Run:
     # Calls that could not be followed and were given a module, which they may have changed.
     escapes: list[tuple[Any, Any]] = field(default_factory=list)
     failures: list[Any] = field(default_factory=list)
+    # The arguments of each function's first call.
+    received: dict[Any, dict[str, Any]] = field(default_factory=dict)
     wanderers: list[Any] = field(default_factory=list)  # The samples of loops of unknown length.
 
     def here(self) -> Locator | None:
@@ -110,17 +121,25 @@ class Run:
     @contextmanager
     def apart(self) -> Iterator[None]:
         """Run a file's own statement, which knows nothing of the code that first needed it."""
-        kept = self.place, self.catching, recording.undecided
-        self.catching, recording.undecided = [], []
+        kept = self.place, self.catching, self.seals, recording.undecided
+        self.catching, self.seals, recording.undecided = [], None, []
         try:
             yield
         finally:
-            self.place, self.catching, recording.undecided = kept
+            self.place, self.catching, self.seals, recording.undecided = kept
+
+    @contextmanager
+    def sealing(self, seals: Seals | None) -> Iterator[None]:
+        kept, self.seals = self.seals, seals
+        try:
+            yield
+        finally:
+            self.seals = kept
 
     @contextmanager
     def anew(self, tracing: bool = False) -> Iterator[None]:
         """Follow one build or one trace, with a full budget."""
-        Run.__init__(self, tracing)
+        Run.__init__(self, tracing, self.seals)
         recording.here, recording.undecided = self.here, []
         limit = sys.getrecursionlimit()
         sys.setrecursionlimit(max(limit, 30 * DEEPEST_CALLS))

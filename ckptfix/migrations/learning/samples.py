@@ -38,6 +38,10 @@ class Sample:
     old: Trial
     new: Trial
     arguments: dict[str, Any]  # The old model's, as far as they are plain data.
+    shops: tuple[Workshop, Workshop]
+
+    def rebuilt(self) -> list[Trial | None]:
+        return [shop.afresh(x.values) for shop, x in zip(self.shops, (self.old, self.new))]
 
     def plan(self, answers: Answers) -> Plan:
         """A module that cannot be followed has one key in it, `module.*`."""
@@ -98,7 +102,8 @@ class Pair:
 
     def _sample(self, old: Trial, new: Trial) -> Sample:
         values = {x.path: self.form.value(old.values, x.path) for x in self.form.leaves(old.values)}
-        return Sample(old, new, {name_of(p): v for p, v in values.items() if is_plain(v)})
+        plain = {name_of(path): value for path, value in values.items() if is_plain(value)}
+        return Sample(old, new, plain, (self.old.shop, self._new.shop))
 
     @cached_property
     def _links(self) -> dict[Path, Path]:

@@ -118,10 +118,18 @@ class Definitions:
         node = self._definition(name)
         if not isinstance(node, ast.FunctionDef) or name.startswith("_"):
             return False
-        given = node.args
-        needs_none = len(given.posonlyargs + given.args) == len(given.defaults)
         returns = isinstance(node.body[-1], ast.Return) and node.body[-1].value is not None
-        return needs_none and all(given.kw_defaults) and returns
+        return returns and not _required(node)
+
+    def needs_arguments(self, name: str) -> bool:
+        """Whether a class's own constructor does."""
+        members = getattr(self._definition(name), "body", ())
+        methods = (each for each in members if isinstance(each, ast.FunctionDef))
+        return any(each.name == "__init__" and _required(each) > 1 for each in methods)
+
+    def passes_on(self, name: str) -> bool:
+        """Whether a name is given as a keyword argument, as the class of a block often is."""
+        return re.search(rf"\w={re.escape(name)}\b[^(.]", "\n".join(self.lines)) is not None
 
     def unlike(self, other: Definitions) -> set[str]:
         """The names that differ in more than comments, layout, docstrings and type hints."""
@@ -195,6 +203,11 @@ def _definitions(node: ast.AST) -> Iterator[ast.FunctionDef | ast.AsyncFunctionD
     elif isinstance(node, ast.stmt | ast.excepthandler):
         for child in ast.iter_child_nodes(node):
             yield from _definitions(child)
+
+
+def _required(function: ast.FunctionDef) -> int:
+    given = function.args
+    return len(given.posonlyargs + given.args) - len(given.defaults) + given.kw_defaults.count(None)
 
 
 def _word(node: ast.AST) -> str | None:

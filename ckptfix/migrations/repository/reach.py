@@ -58,6 +58,7 @@ class Reach:
             if old and any(f"{each}/".startswith(named) for each in (old, new or old))
         ]
         self._arrivals = [new for _, new in changes if new]
+        self._touched = {path for paths in changes for path in paths}
         self._old_paths = {new: old for old, new in self._edits}
 
     def script(self, tree: Tree, path: str | None) -> Definitions | None:
@@ -194,6 +195,18 @@ class Reach:
         path, _, text = model.partition("::")
         script = self.script(tree or self.change.new, path)
         return script is not None and text.partition("(")[0] not in script.statements
+
+    def is_unchanged(self, path: str, name: str) -> bool:
+        """Whether a definition is the same in both versions, with all that it uses."""
+        is_compared = self._old_paths.get(path) == path and path in self.reached
+        return name not in self.reached.get(path, ()) and (is_compared or path not in self._touched)
+
+    def factories_of(self, subject: Subject) -> Iterator[Subject]:
+        """For a class that needs arguments, the factories in its file that may build it."""
+        script, name = self.script(self.change.new, subject.new.path), subject.new.text
+        if script and script.needs_arguments(name) and not script.passes_on(name):
+            nearby = (x for x in self.subjects if x.is_factory and x.new.path == script.path)
+            yield from (each for each in nearby if name in self.words(each.new))
 
     def distance(self, subject: Subject) -> int:
         return self.reached.get(subject.new.path, {}).get(subject.new.text, 0)
