@@ -1,79 +1,117 @@
-"""How long `ckptfix check` takes as a whole process, in a repository that holds timm.
+"""`ckptfix check` in a repository that holds a published library.
 
-    python -m benchmarks.hook              # the times
-    python -m benchmarks.hook --install    # the hook, installed by pre-commit from this repository
+    python -m benchmarks.hook times [--release R] [--lines LEAST MOST] [--runs N]
+    python -m benchmarks.hook agreement [--release R] [--lines LEAST MOST] [--runs N]
+    python -m benchmarks.hook install
 
-Each time is the least of several runs, with that of the CPU (git's included) beside it.
+`times` makes everyday edits in every model file of that length, and times whole processes.
+`agreement` makes random edits, and compares the hook's verdict with that on the whole models.
+`install` has pre-commit install the hook from this repository.
 """
 
 from __future__ import annotations
 
+import argparse
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
+from random import Random
+from statistics import median
 
+from benchmarks.edits import ModelFile
 from benchmarks.migrations import IDENTITY, commit_release
 from benchmarks.releases import ROOT
+from ckptfix.collector import seldom_collecting
+from ckptfix.migrations.checking import check
+from ckptfix.migrations.repository.git import INDEX
 
-RELEASE = "timm==1.0.32"
-RUNS = 7
+TIMM = "timm==1.0.32"
+TARGET = 0.7  # Seconds, for a changed model file.
 
-# A file, a text in it, its replacement, and the exit code that this should give.
-EDITS = {
-    "nothing": ("timm/version.py", "", "", 0),
-    "training code": ("timm/scheduler/cosine_lr.py", "0.5 *", "0.25 *", 0),
-    "a comment in a model": ("timm/models/swin_transformer.py", "class Swin", "# .\nclass Swin", 0),
-    "Swin: harmless": (
-        "timm/models/swin_transformer.py",
-        "self.softmax(attn)",
-        "attn.sigmoid()",
-        0,
-    ),
-    "Swin: a rename": ("timm/models/swin_transformer.py", "self.reduction", "self.merge", 1),
-    "Swin: in the outermost class": (
-        "timm/models/swin_transformer.py",
-        "self.patch_embed",
-        "self.stem",
-        1,
-    ),
-    "RegNet: harmless": ("timm/models/regnet.py", "self.act3(x)", "self.act3(x).tanh()", 0),
-    "RegNet: a rename": ("timm/models/regnet.py", "self.conv3", "self.project", 1),
-    "RegNet: in the outermost class": ("timm/models/regnet.py", "self.final_conv", "self.last", 1),
-    "XCiT: harmless": ("timm/models/xcit.py", "x = self.act(x)", "x = x.relu()", 0),
-    "XCiT: a rename": ("timm/models/xcit.py", "self.local_mp", "self.mixer", 1),
-    "XCiT: in the outermost class": ("timm/models/xcit.py", "self.cls_attn_blocks", "self.tail", 1),
+# Edits of timm that touch no model: a file, a text in it, and its replacement.
+NO_MODEL = {
+    "nothing": ("timm/version.py", "", ""),
+    "a comment in a model": ("timm/models/swin_transformer.py", "class Swin", "# .\nclass Swin"),
+    "a scheduler": ("timm/scheduler/cosine_lr.py", "0.5 *", "0.25 *"),
+    "an optimizer": ("timm/optim/lamb.py", "1e-6", "1e-7"),
+    "a loss": ("timm/loss/cross_entropy.py", "dim=-1", "dim=1"),
+    "an augmentation": ("timm/data/mixup.py", "0.5", "0.25"),
 }
 
 
-def _cpu() -> float:
-    return os.times().children_user + os.times().children_system
+@contextmanager
+def _staged(path: Path, text: str) -> Iterator[None]:
+    before = path.read_text()
+    for each in (text, before):
+        path.write_text(each)
+        subprocess.run(["git", "add", path], check=True)
+        if each is text:
+            yield
 
 
-def times(top: Path) -> None:
-    commit_release(top, RELEASE)
+def _timed(runs: int) -> tuple[float, int]:
+    """The least time of a whole process, and its exit code."""
+    spans = []
+    for _ in range(runs):
+        start = time.perf_counter()
+        command = [sys.executable, "-m", "ckptfix", "check", "--staged"]
+        done = subprocess.run(command, capture_output=True, check=False)
+        spans.append(time.perf_counter() - start)
+    return min(spans), done.returncode
+
+
+def _model_files(least: int, most: int) -> Iterator[tuple[Path, ModelFile]]:
+    for path in sorted(Path().glob("*/models/**/*.py")):
+        text = path.read_text()
+        if least <= text.count("\n") <= most and not path.name.startswith("modular"):
+            if (file := ModelFile(text)).classes:
+                yield path, file
+
+
+def times(lines: list[int], runs: int) -> None:
     # As an installed package has it: compiled.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    os.environ["PYTHONPYCACHEPREFIX"] = str(top / ".git" / "compiled")
-    for title, (name, old, new, wanted) in EDITS.items():
-        text = (top / name).read_text()
+    os.environ["PYTHONPYCACHEPREFIX"] = os.path.abspath(".git/compiled")
+    for title, (name, old, new) in NO_MODEL.items() if Path("timm").exists() else ():
+        text = Path(name).read_text()
         assert old in text, title
-        (top / name).write_text(text.replace(old, new))
-        subprocess.run(["git", "add", name], cwd=top, check=True)
-        spans = []
-        for _ in range(RUNS):
-            start = time.perf_counter(), _cpu()
-            command = [sys.executable, "-m", "ckptfix", "check", "--staged"]
-            done = subprocess.run(command, cwd=top, capture_output=True, text=True, check=False)
-            spans.append((time.perf_counter() - start[0], _cpu() - start[1]))
-        wall, cpu = map(min, zip(*spans))
-        wrong = f"  WRONG: exit {done.returncode}" * (done.returncode != wanted)
-        lines = text.count("\n")
-        print(f"{title:31}{lines:6} lines {wall:6.2f} s, CPU {cpu:.2f} s{wrong}", flush=True)
-        (top / name).write_text(text)
-        subprocess.run(["git", "add", name], cwd=top, check=True)
+        with _staged(Path(name), text.replace(old, new) + "\n"):
+            print("{:24}{:6.3f} s, exit {}".format(title, *_timed(3 * runs)), flush=True)
+    spans = defaultdict(list)
+    for path, file in _model_files(*lines):
+        for kind, text, breaks in file.everyday():
+            with _staged(path, text):
+                span, code = _timed(runs)
+            spans[kind].append(span)
+            if span >= TARGET or code != breaks:
+                print(f"  {path}: {kind}: {span:.2f} s, exit {code}", flush=True)
+    for kind, each in [*sorted(spans.items()), ("all", list(chain(*spans.values())))]:
+        met = f"{sum(span < TARGET for span in each)} of {len(each)} under {TARGET} s"
+        print(f"{kind:24}median {median(each):.2f} s, most {max(each):.2f} s, {met}")
+
+
+def agreement(lines: list[int], runs: int) -> None:
+    counts = Counter[str]()
+    for path, file in _model_files(*lines):
+        for seed in range(runs):
+            kind, text = file.mutated(Random(f"{path.name} {seed}"))
+            if text != file.text:
+                with _staged(path, text), seldom_collecting():
+                    quick, whole = (check(Path.cwd(), None, INDEX, whole=x) for x in (False, True))
+                outcome = [["break", "missed"], ["only the hook", "quiet"]][whole.passed][
+                    quick.passed
+                ]
+                counts[outcome] += 1
+                if quick.passed != whole.passed:
+                    print(f"  {outcome}: {path}, seed {seed}, {kind}", flush=True)
+    print(dict(counts))
 
 
 _MODEL = """\
@@ -115,6 +153,21 @@ def install(top: Path) -> None:
     commit("with its migration, it passes", _MODEL.replace("fc", "head"), 0)
 
 
-if __name__ == "__main__":
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["times", "agreement", "install"])
+    parser.add_argument("--release", default=TIMM)
+    parser.add_argument("--lines", type=int, nargs=2, default=[850, 1250])
+    parser.add_argument("--runs", type=int, default=5)
+    arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        (install if "--install" in sys.argv else times)(Path(scratch).resolve())
+        top = Path(scratch).resolve()
+        if arguments.what == "install":
+            return install(top)
+        commit_release(top, arguments.release)
+        os.chdir(top)
+        (times if arguments.what == "times" else agreement)(arguments.lines, arguments.runs)
+
+
+if __name__ == "__main__":
+    main()

@@ -72,8 +72,7 @@ class Survey:
         if reach.thorough or reach.settings.models or not (is_worth_it and is_one_file):
             return False
         for subject in parts:
-            if not self._is_settled_by_factory(subject):
-                self._look_at(subject, is_part=False, is_used=True)
+            self._look_at_model(subject, is_used=True)
         if self._has_sure_break:
             return True
         is_all = len(self.pairs) == reach.changed_names and not (self.findings or self.notes)
@@ -121,21 +120,31 @@ class Survey:
                 is_part = subject.new.text in self._built and not self.reach.settings.models
                 is_used = any(subject.new.text in words[each] for each in self.pairs)
                 is_told = any(subject.new.text in each.sample.parts for each in self.findings)
-                if not (is_part or is_used) and self._is_settled_by_factory(subject):
-                    continue
-                if not is_part or (subject.new in self.reach.edited and not is_told):
+                if not (is_part or is_used):
+                    self._look_at_model(subject, is_used)
+                elif not is_part or (subject.new in self.reach.edited and not is_told):
                     self._look_at(subject, is_part, is_used)
 
-    def _is_settled_by_factory(self, subject: Subject) -> bool:
-        """A factory knows what a class's arguments look like, and guessing takes many builds."""
+    def _look_at_model(self, subject: Subject, is_used: bool) -> None:
+        """A factory knows what a class's arguments look like, where guesses may fail."""
         reach, found = self.reach, len(self.findings)
-        for factory in islice(reach.factories_of(subject), FEW_FACTORIES):
-            pair = self.pair(factory)
-            if pair and pair.base.new.model.modules[""].class_name == subject.new.text:
-                self._look_at(factory, is_part=False)
-                has_flags = any(each.flags for each in reach.edited.values())
-                is_enough = len(self.findings) > found or not has_flags
-                return factory in self.pairs and is_enough and not reach.thorough
+        has_flags = any(each.flags for each in reach.edited.values())
+        if reach.needs_factory(subject) and self._look_at_factory_of(subject):
+            if (self.findings[found:] or not has_flags) and not reach.thorough:
+                return
+        self._look_at(subject, is_part=False, is_used=is_used)
+        pair = self.pairs.get(subject)
+        if not self.findings[found:] and (pair is None or pair.base.old.faults):
+            if self._look_at_factory_of(subject):
+                self.notes.pop(subject, None)
+
+    def _look_at_factory_of(self, subject: Subject) -> bool:
+        for factory in islice(self.reach.factories_of(subject), FEW_FACTORIES):
+            modules = pair.base.new.model.modules.values() if (pair := self.pair(factory)) else ()
+            if any(each.class_name == subject.new.text for each in modules):
+                if factory not in self.pairs:
+                    self._look_at(factory, is_part=False)
+                return factory in self.pairs
         return False
 
     def _look_at(self, subject: Subject, is_part: bool, is_used: bool = False) -> None:

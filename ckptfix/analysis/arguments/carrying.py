@@ -40,7 +40,7 @@ def carry(old: Instance, program: Program, name: str, evidence: Evidence) -> Ins
 
     trial = start.complete(passed)
     links = _namesakes(old, form)
-    if trial is None or trial.faults:
+    if trial is None or not trial.faults <= old.trial.faults:
         configs = configs if trial else ()
         trial = _without_false_friend(start, passed(), trial, links)
     fixed = frozenset({*links, *stated()})

@@ -7,6 +7,7 @@ code looks inside it.
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -23,8 +24,9 @@ from ckptfix.dataflow.unknown import Unknown
 from ckptfix.frameworks.base import Component
 
 WHOLE = "**"
-SEAL = "__seal__"
-DEEPEST_ARGUMENT = 8
+SEAL, OPENED = "__seal__", "__opened__"
+DEEPEST_ARGUMENT = DEEPEST_PART = 8
+_HOLDINGS = ("_modules", "_parameters", "_buffers")
 
 
 @dataclass(eq=False, slots=True)
@@ -57,8 +59,9 @@ class Seals:
     def call(self, method: Function, part: Component, args: Any, kwargs: Any) -> Any:
         """Call a method of a module, or stand in for it."""
         own, name = vars(part), method.__name__
-        if SEAL in own and run.tracing and name == part.__framework__.entry:
-            return ops.opaque(own[SEAL].call, getattr(part, WHOLE), *args, **kwargs)
+        if run.tracing and (text := self._as_operation(part, name)):
+            weights = [each.tensor for each in part.__framework__.saved(part)]
+            return ops.opaque(f"{text}.{name}", weights, *args, **kwargs)
         call = None if own or name != "__init__" else self._call_of(type(part), args, kwargs)
         if call is None or call in self.entered:
             return method.follow((part, *args), kwargs)
@@ -70,6 +73,24 @@ class Seals:
         setattr(part, WHOLE, Stored(ops.random((1,))))
         own[SEAL] = Seal(call, type(part), lambda whose: method.follow((whose, *args), kwargs))
         return None
+
+    def _as_operation(self, part: Component, method: str) -> str | None:
+        """What to call a method that need not be followed."""
+        own = vars(part)
+        if SEAL in own and isinstance(getattr(type(part), method, None), Function):
+            return str(own[SEAL].call)
+        if OPENED in own and method == part.__framework__.entry:
+            with suppress(_Unspellable):  # Whatever was done to it since must show.
+                return self._as_it_stands(part, DEEPEST_PART)
+        return None
+
+    def _as_it_stands(self, part: Any, depth: int) -> str:
+        if not (depth and isinstance(part, Component)):
+            raise _Unspellable
+        own = {k: v for k, v in vars(part).items() if k not in _HOLDINGS and type(v) is not Stored}
+        children = part.__framework__.children(part)
+        texts = [(name, self._as_it_stands(child, depth - 1)) for name, child in children]
+        return f"{self._spelt((type(part), own), DEEPEST_ARGUMENT)}{texts}"
 
     def look_up(self, part: Component, name: str) -> None:
         """Open a part if its constructor may have set this attribute."""
@@ -90,6 +111,7 @@ class Seals:
                 self.entered.add(seal.call)
             vars(part).clear()
             seal.construct(part)
+            vars(part)[OPENED] = True
 
     def holds_parameters(self, seal: Seal) -> bool:
         with run.anew(), run.sealing(self):
@@ -120,6 +142,8 @@ class Seals:
             return repr(value)
         if isinstance(value, Unknown):
             return value.text if isinstance(value, Opaque) else "?"
+        if isinstance(value, Seal):
+            return value.call
         if not depth or isinstance(value, Component | Tensor | MethodType):
             raise _Unspellable
         if isinstance(value, Function) or (isinstance(value, type) and is_scripted(value)):

@@ -73,9 +73,8 @@ def _in_question(finding: Finding, seals: Seals) -> Iterator[str]:
     moved = [key for key, rule in plan.rules.items() if rule.recipe != Take(key)]
     if not moved and plan.old.shapes == plan.new.shapes:
         moved = [a for a, b in zip(plan.new.parameters, plan.old.parameters) if a != b]
-    for call, seal in {new[key].call: new[key] for key in moved if key in new}.items():
-        if not seals.holds_parameters(seal):
-            yield call
+    if all(key in new and not seals.holds_parameters(new[key]) for key in moved):
+        yield from (new[key].call for key in moved)
 
 
 def _is_conclusive(survey: Survey) -> bool:
@@ -83,7 +82,7 @@ def _is_conclusive(survey: Survey) -> bool:
         plans = (each.plan for each in survey.findings)
         return all(plan.old.shapes != plan.new.shapes or not plan.questions for plan in plans)
     changed = {name for names in survey.reach.reached.values() for name in names}
-    return not survey.notes and all(
+    return survey.notes.keys().isdisjoint(survey.pairs) and all(
         (not is_aligned or is_wired_alike(sample)) and builds_alike(sample, changed)
         for sample, is_aligned in survey.samples.items()
     )

@@ -202,11 +202,14 @@ class Reach:
         return name not in self.reached.get(path, ()) and (is_compared or path not in self._touched)
 
     def factories_of(self, subject: Subject) -> Iterator[Subject]:
-        """For a class that needs arguments, the factories in its file that may build it."""
+        """Those in a class's file that may build it."""
+        nearby = (x for x in self.subjects if x.is_factory and x.new.path == subject.new.path)
+        return (each for each in nearby if subject.new.text in self.words(each.new))
+
+    def needs_factory(self, subject: Subject) -> bool:
+        """Whether a class has no defaults to be built with, and is no mere kind of block."""
         script, name = self.script(self.change.new, subject.new.path), subject.new.text
-        if script and script.needs_arguments(name) and not script.passes_on(name):
-            nearby = (x for x in self.subjects if x.is_factory and x.new.path == script.path)
-            yield from (each for each in nearby if name in self.words(each.new))
+        return script is not None and script.needs_arguments(name) and not script.passes_on(name)
 
     def distance(self, subject: Subject) -> int:
         return self.reached.get(subject.new.path, {}).get(subject.new.text, 0)
