@@ -11,6 +11,7 @@ from ckptfix.analysis.inventory import describe_model
 from ckptfix.analysis.python.functions import Function
 from ckptfix.analysis.python.importer import Importer
 from ckptfix.analysis.python.opaque import RAISED_AT
+from ckptfix.analysis.python.stack import with_room
 from ckptfix.analysis.python.state import run
 from ckptfix.analysis.spec import Spec
 from ckptfix.dataflow.unknown import Undecided, Unknown
@@ -75,6 +76,7 @@ class Program:
             modules = list(self.module.importer.modules.values())
             return sum(each.register_all(libraries_too) for each in modules) > 0
 
+    @with_room
     def _build(self, name: str, make: Callable[[], Any]) -> Model:
         remedy = f"check its arguments, as in '{self.spec.file}::{name.partition('(')[0]}(...)'"
         with run.anew():

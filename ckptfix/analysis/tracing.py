@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from ckptfix.analysis.calling import Method, Trace, trace_with_options
 from ckptfix.analysis.python.attributes import is_scripted
 from ckptfix.analysis.python.functions import Function
+from ckptfix.analysis.python.stack import with_room
 from ckptfix.analysis.python.state import run
 from ckptfix.dataflow import ops
 from ckptfix.dataflow.graph import Dataflow, Node, recording
@@ -108,6 +109,7 @@ class Tracer:
                     self._keep([method.trace(method.required)])
 
 
+@with_room
 def trace(
     modules: Mapping[str, Component], identities: Mapping[Node, int], unrolled: bool = False
 ) -> Dataflow:

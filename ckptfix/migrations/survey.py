@@ -23,6 +23,7 @@ from ckptfix.plans.folding import grouped
 
 MOST_VARIANTS = 4  # Of a class, for the flags that the edited lines name.
 LONG_FILE = 500  # Lines.
+FEW_CLASSES = 4
 FEW_FACTORIES = 3  # That a quick look builds, besides those that were edited.
 
 
@@ -64,10 +65,11 @@ class Survey:
         return bool(self.findings) and not any(each.may_be_guessed for each in self.findings)
 
     def _is_settled_by_parts(self, classes: list[Subject]) -> bool:
-        """In a long file, the edited classes are often far smaller than the whole model."""
+        """The edited classes are often far less to look at than all that uses them."""
         reach = self.reach
         parts = [each for each in classes if each.new in reach.edited]
-        is_worth_it = parts and len(parts) < len(classes) and reach.edited_lines > LONG_FILE
+        is_much = reach.edited_lines > LONG_FILE or len(classes) > FEW_CLASSES
+        is_worth_it = parts and len(parts) < len(classes) and is_much
         is_one_file = len({name.path for name in reach.edited}) == 1
         if reach.thorough or reach.settings.models or not (is_worth_it and is_one_file):
             return False

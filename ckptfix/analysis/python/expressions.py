@@ -37,6 +37,8 @@ _literal = lru_cache(maxsize=65_536)(ast.literal_eval)
 
 
 def evaluate(node: cst.BaseExpression, frame: Frame) -> Any:
+    if type(node) is cst.Name:  # Half of all expressions.
+        return look_up(node.value, frame)
     handler = _HANDLERS.get(type(node))
     if handler is None:
         return Opaque(type(node).__name__, f"{type(node).__name__} expressions are not followed")
@@ -67,13 +69,13 @@ def _key(node: cst.Subscript, frame: Frame) -> Any:
     keys = []
     for element in node.slice:
         part = element.slice
-        if isinstance(part, cst.Slice):
+        if type(part) is cst.Slice:
             bounds = (part.lower, part.upper, part.step)
             keys.append(slice(*(each and evaluate(each, frame) for each in bounds)))
-        elif isinstance(part, cst.Index):
+        elif type(part) is cst.Index:
             value = evaluate(part.value, frame)
             keys += listed(value) if part.star else [value]
-    single = len(node.slice) == 1 and not isinstance(node.slice[0].comma, cst.Comma)
+    single = len(node.slice) == 1 and type(node.slice[0].comma) is not cst.Comma
     return keys[0] if single and len(keys) == 1 else tuple(keys)
 
 
@@ -103,7 +105,8 @@ def _subscript(node: cst.Subscript, frame: Frame) -> Any:
 
 
 def arguments(given: Sequence[cst.Arg], frame: Frame) -> tuple[list[Any], dict[str, Any]]:
-    args, kwargs = list[Any](), dict[str, Any]()
+    args: list[Any] = []
+    kwargs: dict[str, Any] = {}
     for each in given:
         value = evaluate(each.value, frame)
         if each.keyword:
@@ -137,13 +140,13 @@ def _binary(node: cst.BinaryOperation, frame: Frame) -> Any:
 
 def _unary(node: cst.UnaryOperation, frame: Frame) -> Any:
     value = evaluate(node.expression, frame)
-    if isinstance(node.operator, cst.Not):
+    if type(node.operator) is cst.Not:
         return operators.negate(truth(value))
     return _apply(operators.UNARY[type(node.operator)], "arithmetic", value)
 
 
 def _boolean(node: cst.BooleanOperation, frame: Frame) -> Any:
-    left, settling = evaluate(node.left, frame), isinstance(node.operator, cst.Or)
+    left, settling = evaluate(node.left, frame), type(node.operator) is cst.Or
     decided = truth(left)
     if decided is settling:
         return left
@@ -183,7 +186,7 @@ def _elements(node: cst.Tuple | cst.List | cst.Set, frame: Frame) -> list[Any]:
     items = []
     for each in node.elements:
         value = evaluate(each.value, frame)
-        items += listed(value) if isinstance(each, cst.StarredElement) else [value]
+        items += listed(value) if type(each) is cst.StarredElement else [value]
     return items
 
 
@@ -299,7 +302,6 @@ def _concatenated(node: cst.ConcatenatedString, frame: Frame) -> Any:
 
 
 _HANDLERS: dict[type, Callable[[Any, Frame], Any]] = {
-    cst.Name: lambda node, frame: look_up(node.value, frame),
     cst.Attribute: _attribute,
     cst.Call: _call,
     cst.Subscript: _subscript,
@@ -327,11 +329,11 @@ _HANDLERS: dict[type, Callable[[Any, Frame], Any]] = {
 
 
 def assign(target: cst.BaseExpression, value: Any, frame: Frame) -> None:
-    if isinstance(target, cst.Name):
+    if type(target) is cst.Name:
         bind(target.value, value, frame)
         if type(value) is Tensor:
             ops.name_slice(value, target.value)
-    elif isinstance(target, cst.Attribute):
+    elif type(target) is cst.Attribute:
         _assign_attribute(target, value, frame)
     elif isinstance(target, cst.Subscript):
         container, key = evaluate(target.value, frame), _key(target, frame)

@@ -53,6 +53,14 @@ class Function(Internal):
         """Its file, if it is defined at the top of one."""
         return self._scope.home if isinstance(self._stub, cst.FunctionDef) else None
 
+    def closure(self) -> tuple[Path, str, dict[str, Any]]:
+        """Its file, its whole text, and the variables around it that this mentions."""
+        chunk, node = self.definition
+        text, scopes = chunk.tree.code_for_node(node), [*self._scope.enclosing()][::-1]
+        words = set(re.findall(r"\w+", text)) - {self.__name__}
+        names = {k: v for x in scopes if x.parent for k, v in x.names.items() if k in words}
+        return self._scope.module.path, text, names
+
     @cached_property
     def definition(self) -> tuple[Chunk, Definition]:
         if isinstance(self._stub, cst.Lambda):

@@ -166,6 +166,8 @@ class Module(Namespace):
         """What a name means to the code in this file."""
         if horizon is None and name in self._builtins:
             return BUILTINS[name]
+        if horizon is None and name in self._settled:
+            return self._settled[name]
         value = self.defined(name, horizon, stars=name not in BUILTINS)
         if value is ABSENT and horizon is None and name in BUILTINS:
             self._builtins.add(name)

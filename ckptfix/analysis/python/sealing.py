@@ -7,33 +7,29 @@ code looks inside it.
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
-from types import MethodType, SimpleNamespace
 from typing import Any
 
 from ckptfix.analysis.python.attributes import is_scripted
 from ckptfix.analysis.python.functions import Function
-from ckptfix.analysis.python.opaque import Opaque
+from ckptfix.analysis.python.likeness import IsUnchanged, Likeness
 from ckptfix.analysis.python.state import Internal, run
 from ckptfix.dataflow import ops
-from ckptfix.dataflow.tensor import Stored, Tensor
-from ckptfix.dataflow.unknown import Unknown
+from ckptfix.dataflow.tensor import Stored
 from ckptfix.frameworks.base import Component
 
 WHOLE = "**"
 SEAL, OPENED = "__seal__", "__opened__"
-DEEPEST_ARGUMENT = DEEPEST_PART = 8
-_HOLDINGS = ("_modules", "_parameters", "_buffers")
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Seal(Internal):
     call: str  # Equal for parts that the same code makes from the same values.
     cls: type[Component]
     construct: Callable[[Component], Any]
+
+    def __repr__(self) -> str:
+        return self.call
 
     def twin(self) -> Component:
         """Another such part, open."""
@@ -42,19 +38,13 @@ class Seal(Internal):
         return part
 
 
-class _Unspellable(Exception):
-    """A value may differ between the two versions, and its spelling would not show it."""
-
-
 class Seals:
-    """`is_unchanged` tells it of a file's class or function, and of all that this uses."""
-
-    def __init__(self, is_unchanged: Callable[[Path, str], bool]) -> None:
-        self._is_unchanged = is_unchanged
+    def __init__(self, is_unchanged: IsUnchanged) -> None:
+        self._likeness = Likeness(is_unchanged)
+        self._opened: dict[Component, str | None] = {}
         self.wanted: set[str] = set()  # Calls whose parts are built whole.
         self.entered: set[str] = set()  # Calls whose parts are built, with their own parts sealed.
         self.is_used = False
-        self._known: list[object] = []  # What is spelt by its address must keep it.
 
     def call(self, method: Function, part: Component, args: Any, kwargs: Any) -> Any:
         """Call a method of a module, or stand in for it."""
@@ -79,18 +69,11 @@ class Seals:
         own = vars(part)
         if SEAL in own and isinstance(getattr(type(part), method, None), Function):
             return str(own[SEAL].call)
-        if OPENED in own and method == part.__framework__.entry:
-            with suppress(_Unspellable):  # Whatever was done to it since must show.
-                return self._as_it_stands(part, DEEPEST_PART)
-        return None
-
-    def _as_it_stands(self, part: Any, depth: int) -> str:
-        if not (depth and isinstance(part, Component)):
-            raise _Unspellable
-        own = {k: v for k, v in vars(part).items() if k not in _HOLDINGS and type(v) is not Stored}
-        children = part.__framework__.children(part)
-        texts = [(name, self._as_it_stands(child, depth - 1)) for name, child in children]
-        return f"{self._spelt((type(part), own), DEEPEST_ARGUMENT)}{texts}"
+        if OPENED not in own or method != part.__framework__.entry:
+            return None
+        if part not in self._opened:  # Whatever has been done to it must show.
+            self._opened[part] = self._likeness.of_module(part)
+        return self._opened[part]
 
     def look_up(self, part: Component, name: str) -> None:
         """Open a part if its constructor may have set this attribute."""
@@ -132,42 +115,7 @@ class Seals:
     def _call_of(self, cls: type, args: Any, kwargs: Any) -> str | None:
         if Component not in _library_base(cls).__bases__:  # A container's insides are in use.
             return None
-        try:
-            return self._spelt((cls, args, kwargs), DEEPEST_ARGUMENT)
-        except _Unspellable:
-            return None
-
-    def _spelt(self, value: Any, depth: int) -> str:
-        if value is None or type(value) in (int, str, float, bool):
-            return repr(value)
-        if isinstance(value, Unknown):
-            return value.text if isinstance(value, Opaque) else "?"
-        if isinstance(value, Seal):
-            return value.call
-        if not depth or isinstance(value, Component | Tensor | MethodType):
-            raise _Unspellable
-        if isinstance(value, Function) or (isinstance(value, type) and is_scripted(value)):
-            home = value.home if isinstance(value, Function) else vars(value).get("__home__")
-            if not (home and self._is_unchanged(home, value.__name__)):
-                raise _Unspellable
-            return f"{home}::{value.__name__}"
-        if (members := _members(value)) is not None:
-            return f"({', '.join([self._spelt(each, depth - 1) for each in members])})"
-        if callable(value):  # Both versions have the same stand-ins.
-            self._known.append(value)
-            return f"<{id(value)}>"
-        return repr(value)
-
-
-def _members(value: Any) -> list[Any] | None:
-    """What a value is made of, if it is made of others."""
-    if isinstance(value, partial):
-        return [value.func, value.args, value.keywords]
-    is_record = is_scripted(type(value)) or isinstance(value, SimpleNamespace)
-    is_collection = isinstance(value, tuple | list | dict | set | frozenset)
-    items = (value.items() if isinstance(value, dict) else value) if is_collection else ()
-    fields = [each for each in vars(value).items() if each[0][:2] != "__"] if is_record else ()
-    return [type(value), *items, *fields] if is_record or is_collection else None
+        return self._likeness.of((cls, args, kwargs))
 
 
 def _is_plain(value: Any) -> bool:

@@ -58,7 +58,7 @@ def _run_function(body: cst.BaseSuite, frame: Frame) -> Any:
 
 
 def _expression(node: cst.Expr, frame: Frame) -> None:
-    if not isinstance(node.value, cst.SimpleString):
+    if type(node.value) is not cst.SimpleString:
         evaluate(node.value, frame)
 
 
@@ -137,7 +137,7 @@ def _declare(node: cst.Global | cst.Nonlocal, frame: Frame) -> None:
 
 
 def _otherwise(clause: cst.If | cst.Else | None, frame: Frame) -> Outcome:
-    if isinstance(clause, cst.If):
+    if type(clause) is cst.If:
         return _if(clause, frame)
     return execute(clause.body, frame) if clause else None
 
@@ -153,15 +153,16 @@ def _if(node: cst.If, frame: Frame) -> Outcome:
 
 def _loop(node: cst.For | cst.While, turns: Iterable[object], frame: Frame) -> Outcome:
     outer, frame.departures, doubts = frame.departures, [], len(recording.undecided)
-    returns = len(frame.results)
+    returns, is_while = len(frame.results), isinstance(node, cst.While)
     try:
         for _ in turns:
             run.step()
             leave = execute(node.body, frame)
-            rejoin(frame, Leave.CONTINUE)
+            if frame.departures:
+                rejoin(frame, Leave.CONTINUE)
             if leave is Leave.RETURN:
                 return leave
-            if leave is Leave.BREAK or (isinstance(node, cst.While) and frame.departures):
+            if leave is Leave.BREAK or (is_while and frame.departures):
                 break
         else:
             if leave := _otherwise(node.orelse, frame):

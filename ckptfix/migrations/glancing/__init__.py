@@ -23,11 +23,10 @@ MOST_ROUNDS = 3
 
 def glance(reach: Reach) -> Survey | None:
     """Nothing, if it takes the whole models to tell."""
-    top = reach.change.new.top
+    top = f"{reach.change.new.top.as_posix()}/"
 
     def is_unchanged(path: Path, name: str) -> bool:
-        is_ours = path.is_relative_to(top)
-        return not is_ours or reach.is_unchanged(path.relative_to(top).as_posix(), name)
+        return reach.is_unchanged(path.as_posix().removeprefix(top), name)
 
     seals = Seals(is_unchanged)
     for _ in range(MOST_ROUNDS):

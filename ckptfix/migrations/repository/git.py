@@ -71,10 +71,11 @@ class Tree(NamedTuple):
 
     top: Path
     revision: str | None
+    checked_out: frozenset[str] = frozenset()  # Its scripts, if all are on disk as they are here.
 
     def read(self, path: str) -> bytes:
         """Empty if there is no such file."""
-        if self.revision is not None:
+        if self.revision is not None and path not in self.checked_out:
             name = f"{self.revision or ':0'}:{path}"
             return git(self.top, "cat-file", "blob", name, may_fail=True)
         return (self.top / path).read_bytes() if (self.top / path).is_file() else b""
@@ -107,17 +108,18 @@ class Tree(NamedTuple):
         diff = "diff", "--name-only", "-z", "--no-renames", *filter(None, [self.revision])
         return set(_names(git(self.top, *diff, "--", _PYTHON)))
 
-    def _is_checked_out(self) -> bool:
-        """Whether this is the index, and every script in it is on disk as it is there."""
-        if self.revision != INDEX:
-            return False
-        listed = git(self.top, "ls-files", "-z", "-v", "--cached", "--modified", "--", _PYTHON)
-        return all(each.startswith("H ") for each in _names(listed))
+    def by_way_of_disk(self) -> Tree:
+        """The same tree, which is quicker to read and search if it is checked out."""
+        listing = "ls-files", "-z", "-v", "--cached", "--modified", "--", _PYTHON
+        listed = _names(git(self.top, *listing)) if self.revision == INDEX else []
+        if not all(each.startswith("H ") for each in listed):
+            return self
+        return self._replace(checked_out=frozenset(each[2:] for each in listed))
 
     def lines_with(self, words: Sequence[str], paths: Sequence[str] = ()) -> list[tuple[str, str]]:
         """The path and text of each line of a script that has one of these whole words."""
         where = {None: "--untracked", INDEX: "--cached"}.get(self.revision, str(self.revision))
-        if not paths and self._is_checked_out():
+        if self.checked_out:
             where = "--no-cached"  # Files are searched five times as fast as compressed blobs.
         plain = "--no-color", "--no-line-number", "--no-column", "--no-recurse-submodules"
         wanted = [part for word in words for part in ("-e", word)]

@@ -42,7 +42,9 @@ class Reach:
     def __init__(
         self, change: Change, settings: Settings, thorough: bool, files: Collection[str] = ()
     ) -> None:
-        self.change, self.settings, self.thorough = change, settings, thorough
+        changes = change.new.changes_since(change.base)
+        self.change = change._replace(new=change.new.by_way_of_disk()) if changes else change
+        self.settings, self.thorough = settings, thorough
         self.unreadable: dict[Position, str] = {}
         self.is_complete = True  # Otherwise there are more files that build the subjects.
         self.edited: dict[Name, Edit] = {}  # The definitions whose own code differs.
@@ -50,7 +52,6 @@ class Reach:
         self.reached: dict[str, Distances] = {}  # By new path.
         self._scripts: dict[tuple[Tree, str | None], Definitions | None] = {}
         self._is_model = Ancestry(change.new.top).may_be_model
-        changes = change.new.changes_since(change.base)
         named = tuple(f"{each}/" for each in files) or ""  # Each is a file or a folder.
         self._edits = [
             (old, new)

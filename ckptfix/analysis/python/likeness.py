@@ -1,0 +1,97 @@
+"""Text for a script's values that is equal in two versions only if they behave the same."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from types import MethodType, SimpleNamespace
+from typing import Any
+
+from ckptfix.analysis.python.attributes import is_scripted
+from ckptfix.analysis.python.functions import Function
+from ckptfix.analysis.python.opaque import Opaque
+from ckptfix.dataflow.tensor import Stored, Tensor
+from ckptfix.dataflow.unknown import Unknown
+from ckptfix.frameworks.base import Component
+
+DEEPEST = 24
+
+# Whether a name at the top of a file is the same in both versions, with all that it uses.
+IsUnchanged = Callable[[Path, str], bool]
+
+
+class _MayDiffer(Exception):
+    """The text would not show it."""
+
+
+class Likeness:
+    def __init__(self, is_unchanged: IsUnchanged) -> None:
+        self._is_unchanged = is_unchanged
+        self._callables: dict[Any, str] = {}
+        self._allows_weights = False
+
+    def of(self, value: Any) -> str | None:
+        """Nothing for a value that holds weights, or code that has changed."""
+        self._allows_weights = False
+        return self._attempt(value)
+
+    def of_module(self, module: Component) -> str | None:
+        """Its classes and attributes all the way down, whatever its weights are."""
+        self._allows_weights = True
+        return self._attempt(module)
+
+    def _attempt(self, value: Any) -> str | None:
+        try:
+            return self._text(value, DEEPEST)
+        except _MayDiffer:
+            return None
+
+    def _text(self, value: Any, depth: int) -> str:
+        if value is None or type(value) in (int, str, float, bool):
+            return repr(value)
+        if isinstance(value, Unknown):
+            return value.text if isinstance(value, Opaque) else "?"
+        if isinstance(value, Stored) and self._allows_weights:
+            return "weight"
+        if not depth or isinstance(value, Tensor | MethodType):
+            raise _MayDiffer
+        if isinstance(value, Function) and not value.home:
+            path, text, names = value.closure()
+            self._require_unchanged(path, *set(re.findall(r"\w+", text)) - names.keys())
+            return text + self._text(names, depth - 1)
+        if type(value) in (tuple, dict) and not value:  # A module has several.
+            return "()"
+        if (members := _members(value)) is not None:
+            return f"({', '.join([self._text(each, depth - 1) for each in members])})"
+        if not callable(value):
+            return repr(value)
+        if value not in self._callables:
+            self._callables[value] = self._name(value)
+        return self._callables[value]
+
+    def _name(self, value: Any) -> str:
+        if isinstance(value, Function):
+            home = value.home
+        elif isinstance(value, type) and is_scripted(value):
+            home = vars(value).get("__home__")
+        else:  # Both versions have the same stand-ins.
+            return f"<{id(value)}>"
+        self._require_unchanged(home, value.__name__)
+        return f"{home}::{value.__name__}"
+
+    def _require_unchanged(self, path: Path | None, *names: str) -> None:
+        if not (path and all(self._is_unchanged(path, name) for name in names)):
+            raise _MayDiffer
+
+
+def _members(value: Any) -> list[Any] | None:
+    """What a value is made of, if it is made of others."""
+    if isinstance(value, partial):
+        return [value.func, value.args, value.keywords]
+    is_record = is_scripted(type(value)) or isinstance(value, Component | SimpleNamespace)
+    fields = vars(value).items() if is_record else ()
+    if isinstance(value, tuple | list | dict | set | frozenset):
+        return [type(value), *(value.items() if isinstance(value, dict) else value), *fields]
+    return [type(value), *fields] if is_record else None
