@@ -41,7 +41,7 @@ NO_MODEL = {
     "a comment in a model": ("timm/models/swin_transformer.py", "class Swin", "# .\nclass Swin"),
     "a scheduler": ("timm/scheduler/cosine_lr.py", "0.5 *", "0.25 *"),
     "an optimizer": ("timm/optim/lamb.py", "1e-6", "1e-7"),
-    "a loss": ("timm/loss/cross_entropy.py", "dim=-1", "dim=1"),
+    "a loss": ("timm/loss/cross_entropy.py", "loss.mean()", "loss.sum()"),
     "an augmentation": ("timm/data/mixup.py", "0.5", "0.25"),
 }
 

@@ -51,7 +51,7 @@ class Seals:
         own, name = vars(part), method.__name__
         if run.tracing and (text := self._as_operation(part, name)):
             weights = [each.tensor for each in part.__framework__.saved(part)]
-            return ops.opaque(f"{text}.{name}", weights, *args, **kwargs)
+            return ops.opaque(f"{text}.{name}", *args, weights, **kwargs)
         call = None if own or name != "__init__" else self._call_of(type(part), args, kwargs)
         if call is None or call in self.entered:
             return method.follow((part, *args), kwargs)

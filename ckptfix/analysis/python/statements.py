@@ -23,6 +23,7 @@ from ckptfix.dataflow.unknown import Unknown
 
 Outcome = Leave | None
 DEEPEST_UNKNOWN_LOOPS = 4
+WHOLE_STATEMENT = "this statement"  # What is said to fail, if it is no single operation.
 
 
 def execute(block: Any, frame: Frame) -> Outcome:
@@ -34,7 +35,7 @@ def execute(block: Any, frame: Frame) -> Outcome:
                 if leave := handler(node, frame):
                     return leave
             except Exception as error:
-                recover(error, "this statement", *_self_of(frame))
+                recover(error, WHOLE_STATEMENT, *_self_of(frame))
     return None
 
 

@@ -38,10 +38,8 @@ def _visitors(trial: Trial) -> Iterator[tuple[str, dict[str, str]]]:
             code = "".join(
                 x for x in function.statements() if _WALKS.search(x) or not is_constructor
             )
-            values = (
-                (x, names.get(x, getattr_static(owner, x, None))) for x in _WORD.findall(code)
-            )
-            yield code, {word: _spelt(value) for word, value in values}
+            words = function.words().intersection(_WORD.findall(code))  # Not those of comments.
+            yield code, {x: _spelt(names.get(x, getattr_static(owner, x, None))) for x in words}
 
 
 def _spelt(value: object) -> str:

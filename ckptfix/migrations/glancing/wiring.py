@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from typing import NamedTuple
 
-from ckptfix.dataflow.graph import LAYOUT, SELECTION, Node, in_order
+from ckptfix.analysis.python.statements import WHOLE_STATEMENT
+from ckptfix.dataflow.graph import LAYOUT, SELECTION, Dataflow, Node, in_order
 from ckptfix.migrations.learning.samples import Sample
 from ckptfix.model import Model
 
@@ -17,13 +18,18 @@ class _Wiring(NamedTuple):
 
 def is_wired_alike(sample: Sample) -> bool:
     models = sample.old.model, sample.new.model
-    for flow in (each.dataflow() for each in models):
-        if flow.failures or any("." in entry.name for entry in flow.entries):
-            return False  # Not knowing what a part returns, the code may have gone astray.
+    if any(_went_astray(each.dataflow()) for each in models):
+        return False
     old, new = map(_wiring, models)
     # Activations that trade places are the same program as layers that do.
     kinds = [Counter(kind for kind, _ in each.steps) for each in (old, new)]
     return old.values == new.values and (old.steps == new.steps or kinds[0] != kinds[1])
+
+
+def _went_astray(flow: Dataflow) -> bool:
+    """Not knowing what a part returns, the code may have stopped, or have passed layers by."""
+    is_cut_short = any(" raises " in why or WHOLE_STATEMENT in why for why, _ in flow.failures)
+    return is_cut_short or any("." in entry.name for entry in flow.entries)
 
 
 def _wiring(model: Model) -> _Wiring:
