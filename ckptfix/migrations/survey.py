@@ -120,7 +120,7 @@ class Survey:
             for subject in outermost:
                 waiting.remove(subject)
                 is_part = subject.new.text in self._built and not self.reach.settings.models
-                is_used = any(subject.new.text in words[each] for each in self.pairs)
+                is_used = any(subject.new.text in words.get(each, ()) for each in self.pairs)
                 is_told = any(subject.new.text in each.sample.parts for each in self.findings)
                 if not (is_part or is_used):
                     self._look_at_model(subject, is_used)

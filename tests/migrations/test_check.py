@@ -54,7 +54,7 @@ def package(repository):
 def broken(repository, *words):
     done = repository.run("check", "--format", "json", *words)
     found = [each["model"] for each in json.loads(done.out)["breaks"]]
-    assert done.code == bool(found)
+    assert done.code == bool(found) == repository.run("check", *words).code
     return found
 
 
@@ -375,3 +375,35 @@ def test_a_break_that_only_a_factory_s_arguments_reach(project):
     project.edit("'table'", "'lookup'")
 
     assert broken(project) == ["model.py::wide"]
+
+
+@pytest.mark.parametrize("signature", ["(self, stages)", "(self, stages=())"])
+def test_a_class_whose_arguments_cannot_be_guessed_is_built_by_its_factory(repository, signature):
+    script = f"""
+    class Net(nn.Module):
+        def __init__{signature}:
+            super().__init__()
+            self.stem = nn.Linear(2, stages[0].width)
+            self.body = nn.Sequential(*(each.make() for each in stages if each.kind == KIND))
+
+        def forward(self, x):
+            return self.body(self.stem(x))
+
+    KIND = object()
+
+    class Stage:
+        width, kind = 4, KIND
+
+        def make(self):
+            return nn.Linear(4, 4)
+
+    def small():
+        return Net([Stage()])
+    """
+    repository.write("model.py", script)
+    repository.commit()
+    repository.edit("self.body", "self.stages")
+
+    assert broken(repository) == ["model.py::small"]
+    repository.record()
+    assert broken(repository) == []
