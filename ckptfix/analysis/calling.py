@@ -24,6 +24,8 @@ HIGHEST_RANK = 6
 # Nodes that may be spent on trying optional arguments for which nothing in particular speaks.
 SPARE_NODES = 20_000
 
+_STARRED = ("*", "*1", "*2", "*3")  # The inputs that are passed as `*args`.
+
 Failure = tuple[str, Locator | None]
 
 
@@ -71,14 +73,22 @@ class Method:
         every = inspect.signature(function).parameters.values()
         self._named = {p.name: p for p in every if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
         self.required = tuple(name for name, p in self._named.items() if p.default is p.empty)
-        if not self._named and any(p.kind is p.VAR_POSITIONAL for p in every):
-            self.required = ("*",)
+        self._star = next((p.name for p in every if p.kind is p.VAR_POSITIONAL), "")
+        if self._star and not self._named:
+            self.required = _STARRED[:1]
         self.optional = tuple(
             name
             for name, p in self._named.items()
             if isinstance(p.default, bool) or (p.default is None and self.takes_tensor(name))
         )
         self._ranks: dict[str, int] = {}
+
+    def takes_several(self) -> bool:
+        """Whether it does more with its `*args` than pass them on, or take the first."""
+        if self.required != _STARRED[:1] or not isinstance(self._function, Function):
+            return False
+        use = rf"(?<![*.\w])(?<!len\(){self._star}\b(?!\[0\])"
+        return re.search(use, self._function.code()) is not None
 
     def _annotation(self, name: str) -> str:
         return self._function.annotation(name) if isinstance(self._function, Function) else ""
@@ -121,11 +131,11 @@ class Method:
     def _attempt(
         self, given: tuple[str, ...], open_ranks: set[str], label: str, others: Mapping[str, Any]
     ) -> Trace:
-        order = [*self._named] or ["*"]
+        order = [*self._named] or _STARRED
         with run.anew(tracing=True):
             recording.open_ranks, recording.nodes = set(open_ranks), 0
             values = {name: self._argument(name, order.index(name)) for name in given}
-            leading = [values.pop(name) for name in given if name == "*" or self._leads(name)]
+            leading = [values.pop(name) for name in given if name in _STARRED or self._leads(name)]
             rest = {name: each for name, each in others.items() if name not in given}
             failures: list[Failure] = []
             try:
@@ -163,6 +173,9 @@ class Method:
 def _running(method: Method) -> Trace:
     """The call with the fewest optional arguments that comes to an end, or else gets furthest."""
     tensors = [name for name in method.optional if method.takes_tensor(name)]
+    for count in range(2, len(_STARRED) + 1) if method.takes_several() else ():
+        if not (several := method.trace(_STARRED[:count])).failures:
+            return several
     best = method.trace(method.required or tuple(tensors[:1]))
     untried = [name for name in tensors if name not in best.given]
     while untried and not best.entry.outputs:

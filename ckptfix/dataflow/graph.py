@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, NamedTuple, TypeVar
@@ -18,6 +19,8 @@ OPAQUE = frozenset({"<opaque>"})  # The shape is a guess that no other input wou
 # Operators that only move elements, and those that also leave some out.
 LAYOUT = frozenset({"reshape", "permute", "expand"})
 SELECTION = frozenset({"slice", "pick", "item"})
+MIXING = frozenset({"product", "conv", "conv_transpose"})  # Of channels, by a weight.
+PROJECTIONS = MIXING | {"gather"}  # Each row of the weight makes one channel.
 COMMUTATIVE = frozenset({"add", "mul", "maximum", "minimum", "eq", "ne", "and", "or", "either"})
 PREDICATES = frozenset({"eq", "ne", "lt", "le", "gt", "ge", "isnan", "isinf", "isfinite"})
 
@@ -33,6 +36,14 @@ class Arm(NamedTuple):
 
     condition: str
     holds: bool
+    route: str | None = None  # If an index chooses the arm, how that is worked out.
+
+
+class Condition(NamedTuple):
+    """An unknown on which it depends whether some code runs."""
+
+    why: Any
+    arm: Arm | None  # The innermost that is known.
 
 
 @dataclass(eq=False, slots=True)
@@ -93,10 +104,27 @@ class Recording:
     here: Callable[[], Locator | None] = lambda: None
     framework: str = "torch"  # Whose spelling of tensor methods applies.
     open_ranks: set[str] = field(default_factory=set)  # Inputs whose rank may still be raised.
-    # The unknown conditions being followed. One may come after the `Arm` that is taken of it.
-    undecided: list[Any] = field(default_factory=list)
+    undecided: list[Condition] = field(default_factory=list)  # Those being followed.
     unrolls_stacks: bool = False
     nodes: int = 0
+
+    @property
+    def doubt(self) -> Any:
+        """The innermost unknown condition, if any."""
+        return self.undecided[-1].why if self.undecided else None
+
+    def suppose(self, why: Any, arm: Arm | None = None) -> None:
+        outer = self.undecided[-1].arm if self.undecided else None
+        self.undecided.append(Condition(why, arm or outer))
+
+    @contextmanager
+    def supposing(self, why: Any, arm: Arm | None = None) -> Iterator[None]:
+        depth = len(self.undecided)
+        self.suppose(why, arm)
+        try:
+            yield
+        finally:
+            del self.undecided[depth:]
 
     def misfit(self, *nodes: Node, by: int = 1, first: frozenset[str] = FIRM) -> None:
         """Report shapes that do not fit. If a guess is to blame, the run starts again."""

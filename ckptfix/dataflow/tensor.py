@@ -7,7 +7,7 @@ from typing import Any
 
 from ckptfix.dataflow import values
 from ckptfix.dataflow.axes import Axis, new_axis
-from ckptfix.dataflow.graph import FIRM, OPAQUE, Arm, Depends, Node, recording
+from ckptfix.dataflow.graph import FIRM, OPAQUE, Depends, Node, recording
 from ckptfix.dataflow.sizes import Size, Symbol, resolve
 from ckptfix.dataflow.unknown import Traced, Undecided, Unknown
 
@@ -132,7 +132,7 @@ class Stored(Tensor):
         self.name: str | None = None  # For frameworks that save by name.
         self.where = recording.here()
         # The unknown condition under which it was made, if any.
-        self.doubt: Unknown | None = recording.undecided[-1] if recording.undecided else None
+        self.doubt: Unknown | None = recording.doubt
         self.attributes = {}
         self.refill(initial)
 
@@ -197,7 +197,7 @@ def make(
             guessed = guessed | each.guessed if guessed else each.guessed
     traits.setdefault("guessed", guessed)
     if recording.undecided:
-        traits["arm"] = next((x for x in reversed(recording.undecided) if type(x) is Arm), None)
+        traits["arm"] = recording.undecided[-1].arm
     return Tensor(Node(op, tuple(inputs), arguments, tuple(axes), depends, **traits))
 
 

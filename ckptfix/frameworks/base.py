@@ -33,7 +33,7 @@ class Component:
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         self = super().__new__(cls)
         object.__setattr__(self, "__where__", recording.here())
-        object.__setattr__(self, "__doubt__", next(reversed(recording.undecided), None))
+        object.__setattr__(self, "__doubt__", recording.doubt)
         recording.framework = cls.__framework__.name
         return self
 

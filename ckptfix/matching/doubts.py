@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 from glob import escape
+from itertools import chain
 
 from ckptfix.matching.alignment import Alignment
 from ckptfix.matching.answers import ROOT
@@ -17,7 +18,7 @@ from ckptfix.matching.orders import lost_orders
 from ckptfix.matching.paths import ancestors
 from ckptfix.matching.stock import Stock
 from ckptfix.matching.view import View
-from ckptfix.matching.wording import exchanged_unseen, untold_slices
+from ckptfix.matching.wording import exchanged_unseen, reordered_unseen, untold_slices
 from ckptfix.model import Gap
 from ckptfix.plan import Answers, Note, Question
 
@@ -169,7 +170,8 @@ def about_moves(alignment: Alignment) -> Iterator[Question]:
 
 def about_layout(alignment: Alignment, draft: Draft) -> Iterator[Question]:
     grouped: dict[tuple[str, str], list[Link]] = defaultdict(list)
-    for link, why in [*draft.unclear, *lost_orders(alignment), *untold_slices(alignment)]:
+    doubts = lost_orders(alignment), untold_slices(alignment), reordered_unseen(alignment)
+    for link, why in chain(draft.unclear, *doubts):
         grouped[link.new.stock.layer, why].append(link)
     for (_, why), links in grouped.items():
         olds, news = (

@@ -12,13 +12,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ckptfix.dataflow.axes import Cut, Source, along, new_axis
-from ckptfix.dataflow.graph import Depends, Node
+from ckptfix.dataflow.graph import PROJECTIONS, Depends, Node
 from ckptfix.dataflow.sizes import resolve, same
 from ckptfix.matching.rewrites import Graph, sources_of
 from ckptfix.matching.stock import Stock
 
 LONGEST_PATH = 40  # From a weight to a slice of what it computes.
-_LAYERS = ("product", "conv", "conv_transpose", "gather")
 
 
 class Rows(NamedTuple):
@@ -108,7 +107,9 @@ class Splitter:
                 yield from self._region(node.inputs[0], source, rows, depth + 1)
             elif node not in self.valid:
                 raise _Entangled
-        elif node.pointwise or node.op in (*_LAYERS, "slice", "either") or _passes(node, source):
+        elif (
+            node.pointwise or node.op in (*PROJECTIONS, "slice", "either") or _passes(node, source)
+        ):
             for partner in _partners(node, source):
                 for each in node.inputs:
                     yield from self._region(each, partner, rows, depth + 1)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from itertools import combinations
 from typing import NamedTuple
 
+from ckptfix.dataflow.graph import MIXING
 from ckptfix.matching import namesakes
 from ckptfix.matching.groups import Groups
 from ckptfix.matching.labels import LEVELS, Level
@@ -16,7 +17,6 @@ from ckptfix.matching.sites import NEAR, Edge, Site, Sites
 from ckptfix.matching.stock import Part
 
 Token = Callable[[Site], Hashable]  # What a new site is taken to be in the old model.
-_MIXING = ("product", "conv", "conv_transpose")
 MOST_EXCHANGES = 40  # Misfit layers of one kind among which every exchange is tried.
 
 
@@ -191,7 +191,7 @@ class Judge:
             for part, each in staying.items()
             if any(level is not None and level < Level.NONE for level in each)
         }
-        mixing = (p for p in staying if self.pairing.new.of_part[p][0].node.op in _MIXING)
+        mixing = (p for p in staying if self.pairing.new.of_part[p][0].node.op in MIXING)
         return len({part.stock.layer for part in mixing} - fitting) > 1
 
     def _goes_on_alike(self, new: Part, old: Part | None) -> int:

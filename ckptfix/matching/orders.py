@@ -11,7 +11,7 @@ from ckptfix.matching.alignment import Alignment
 from ckptfix.matching.judging import Link
 from ckptfix.matching.labels import Level
 from ckptfix.matching.operands import Origins
-from ckptfix.matching.spaces import significance
+from ckptfix.matching.spaces import order_of
 from ckptfix.matching.view import View
 
 
@@ -65,7 +65,7 @@ def _flattenings(view: View) -> Iterator[tuple[Node, tuple[int, ...]]]:
     for node in (each for each in view.graph.recorded if each.is_opaque):
         for digits in (axis.digits for operand in node.inputs for axis in operand.axes):
             if len({x.source for x in digits}) > 1 and any(x.source.learned for x in digits):
-                yield node, tuple(sorted(range(len(digits)), key=lambda n: significance(digits[n])))
+                yield node, order_of(digits)
 
 
 def _keeps_channels(use: Node) -> bool:

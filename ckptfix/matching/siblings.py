@@ -10,13 +10,11 @@ from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import replace
 
 from ckptfix.dataflow.axes import Axis, Mark, new_axis
-from ckptfix.dataflow.graph import LAYOUT, Depends, Node
+from ckptfix.dataflow.graph import LAYOUT, PROJECTIONS, Depends, Node
 from ckptfix.matching.fusion import LONGEST_PATH
 from ckptfix.matching.rewrites import Graph, leaf_of, sources_of
 from ckptfix.matching.stock import Stock
 from ckptfix.recipes import Concat
-
-_LAYERS = ("product", "conv", "conv_transpose", "gather")
 
 
 class _Unlike(Exception):
@@ -112,7 +110,7 @@ class Merger:
             inputs.append(
                 self._side_by_side(operands, user if first.op in LAYOUT else first, depth + 1)
             )
-            if first.op in _LAYERS and has_weight and operands[0].depends is Depends.INPUTS:
+            if first.op in PROJECTIONS and has_weight and operands[0].depends is Depends.INPUTS:
                 if len(self._leaves) > count:  # A second layer would have to be block diagonal.
                     raise _Unlike
         self._in_heads |= first.op == "product" and not has_weight

@@ -248,6 +248,11 @@ def significance(digit: Digit) -> tuple[object, ...]:
     return (digit.source.tag, digit.source.serial, *weight)
 
 
+def order_of(digits: Sequence[Digit]) -> tuple[int, ...]:
+    """Their positions, from the most significant on."""
+    return tuple(sorted(range(len(digits)), key=lambda at: significance(digits[at])))
+
+
 def _with_sizes(digits: Sequence[Digit], size: int) -> dict[Digit, int]:
     """Size each digit. A run of unknown ones, such as height and width, counts as one."""
     sizes = {digit: resolve(digit.size) for digit in digits}
@@ -258,7 +263,5 @@ def _with_sizes(digits: Sequence[Digit], size: int) -> dict[Digit, int]:
     if unknown:
         start = list(digits).index(unknown[0])
         if list(digits[start : start + len(unknown)]) != sorted(unknown, key=significance):
-            raise LookupError(
-                tuple(sorted(range(len(digits)), key=lambda n: significance(digits[n])))
-            )
+            raise LookupError(order_of(digits))
     return {d: x if isinstance(x, int) else rest for d, x in sizes.items() if d not in unknown[1:]}

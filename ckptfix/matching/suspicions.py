@@ -9,7 +9,7 @@ from ckptfix.matching.judging import Link
 from ckptfix.matching.operands import Unclear
 from ckptfix.matching.sites import NEAR, Site
 from ckptfix.matching.skeleton import LAYER_OPS
-from ckptfix.matching.spaces import significance
+from ckptfix.matching.spaces import order_of
 
 _ARITHMETIC = LAYER_OPS | {"add", "mul", "div", "lerp", "pow", "gather"}
 _ALIKE = {"mul": "product"}  # Whether the results are then summed is nothing to the weight.
@@ -50,14 +50,14 @@ def _slices_exchanged(old: Site, new: Site) -> bool:
     return same_slices and before != after and [x[:2] for x in before] == [x[:2] for x in after]
 
 
-def _spatial_order(site: Site) -> list[int]:
+def _spatial_order(site: Site) -> tuple[int, ...]:
     """The order in which a convolution gets the spatial axes of an input or a feature map."""
     axes = site.node.inputs[0].axes[2:] if site.node.op.startswith("conv") else ()
     sources = [axis.whole for axis in axes]
     from_input = all(each and each.fixed for each in sources)
     if not (from_input or all(each and each.tag.startswith("space") for each in sources)):
-        return []
-    return sorted(range(len(axes)), key=lambda at: significance(axes[at].digits[0]))
+        return ()
+    return order_of([axis.digits[0] for axis in axes])
 
 
 def _reads_backwards(site: Site) -> bool:
@@ -77,13 +77,33 @@ def _broadcast(site: Site) -> list[bool]:
     return [bool(axis.digits) for axis in data[0].axes[-2:]]
 
 
+def _chosen_otherwise(old: Site, new: Site) -> bool:
+    routes = {each.node.arm and each.node.arm.route for each in (old, new)}
+    return len(routes) > 1 and None not in routes
+
+
+def _is_square(link: Link) -> bool:
+    sizes = link.old.shape
+    return len(sizes) > 1 and sizes[-1] == sizes[-2] != 1
+
+
+def _is_handed_over(olds: Sequence[Site], news: Sequence[Site]) -> bool:
+    """Whether one model multiplies by it, and the other only gives it to unknown calls."""
+    uses = [{"call" if x.node.is_opaque else x.node.op for x in side} for side in (olds, news)]
+    return {"call"} in uses and any("product" in each for each in uses)
+
+
 def check(link: Link, olds: Sequence[Site], news: Sequence[Site]) -> None:
     """Raise `Unclear` if taking the old values would change the weight's job."""
     if _arithmetic_changed(link, olds, news):
         raise Unclear("the arithmetic on the weight itself changed")
     if link.uses and _indexed_differently(link):
         raise Unclear("it is indexed in another order")
+    if _is_square(link) and _is_handed_over(olds, news):
+        raise Unclear("it is square, and an unknown call may want it either way round")
     for old, new in link.uses:
+        if _chosen_otherwise(old, new):
+            raise Unclear("the index that chooses its layer is worked out in another way")
         if _slices_exchanged(old, new):
             raise Unclear("slices of its result have traded places")
         before, after = _spatial_order(old), _spatial_order(new)

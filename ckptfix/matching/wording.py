@@ -20,6 +20,9 @@ from ckptfix.matching.view import View
 
 NEARBY = 12  # Operators after a layer, among which its slices are looked for.
 _ATTRIBUTE = re.compile(r"(?<=\.)\w+")
+_TOKEN = re.compile(r"\w+|\S")
+_ARRANGES = re.compile(r"cat|stack|chunk|split|unbind|permute")
+_REORDERED = "channels are cut or joined in another order, in code that cannot be followed"
 _TRADED = "its slices have been reordered, and their uses do not tell which is which"
 
 
@@ -76,8 +79,8 @@ def _slices(view: View, start: Node) -> dict[str, object]:
     return found
 
 
-def exchanged_unseen(alignment: Alignment) -> Iterator[list[tuple[Link, Link]]]:
-    """Members that no followed code uses, and whose names have traded places in their class."""
+def _unseen_members(alignment: Alignment) -> Iterator[tuple[dict[str, list[Link]], str, str]]:
+    """For each module, the members that no followed code uses, and its old and new code."""
     members: dict[str, dict[str, list[Link]]] = defaultdict(lambda: defaultdict(list))
     for link in alignment.every_link():
         info = link.new.stock.info
@@ -86,11 +89,34 @@ def exchanged_unseen(alignment: Alignment) -> Iterator[list[tuple[Link, Link]]]:
         if is_unseen and link.basis != "answer" and path == link.old.stock.path:
             for owner in ancestors(path):
                 members[owner][path[len(owner) :].lstrip(".").partition(".")[0]].append(link)
-    contexts = cache(_contexts)
     for owner, named in members.items():
-        modules = [view.held.model.modules.get(owner) for view in (alignment.old, alignment.new)]
-        if len(named) > 1 and all(modules):
-            before, after = (contexts(x.methods(), frozenset(named)) for x in modules if x)
+        old, new = (view.held.model.modules.get(owner) for view in (alignment.old, alignment.new))
+        if old and new and (before := old.methods()) != (after := new.methods()):
+            yield named, before, after
+
+
+def reordered_unseen(alignment: Alignment) -> Iterator[tuple[Link, str]]:
+    """Members that no followed code uses, in a method that now cuts or joins in another order."""
+    for named, before, after in _unseen_members(alignment):
+        known = _arrangements(before)
+        unordered = [sorted(line) for line in known]
+        for method in re.split(r"\bdef ", after):
+            if any(sorted(line) in unordered for line in _arrangements(method) - known):
+                used = named.keys() & _ATTRIBUTE.findall(method)
+                links = (link for name in sorted(used) for link in named[name])
+                yield from ((link, _REORDERED) for link in links if not link.sites)
+
+
+def _arrangements(code: str) -> set[tuple[str, ...]]:
+    return {tuple(_TOKEN.findall(line)) for line in code.splitlines() if _ARRANGES.search(line)}
+
+
+def exchanged_unseen(alignment: Alignment) -> Iterator[list[tuple[Link, Link]]]:
+    """Members that no followed code uses, and whose names have traded places in their class."""
+    contexts = cache(_contexts)
+    for named, *codes in _unseen_members(alignment):
+        if len(named) > 1:
+            before, after = (contexts(code, frozenset(named)) for code in codes)
             former = {context: name for name, context in before.items()}
             pairs = [
                 pair

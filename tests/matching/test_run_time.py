@@ -159,3 +159,71 @@ def test_step_counters_raise_no_doubt_when_their_branches_trade_places(edit):
     edit.carry(
         *(model(layers, forward.format(*x), above=f"B = {branch}") for x in ("ab", "ba")), TOKENS
     )
+
+
+@pytest.mark.parametrize("inputs", ["x, k", "x, k: int", "x, k: str"])
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("[s.a, s.b][k]", "[s.a, s.b][1 - k]"),
+        ("[s.a, s.b][int(k)]", "[s.a, s.b][1 - int(k)]"),
+        ("[s.a, s.b][(0, 1)[k]]", "[s.a, s.b][(1, 0)[k]]"),
+        ("dict(a=s.a, b=s.b)[dict(p='a', q='b')[k]]", "dict(a=s.a, b=s.b)[dict(p='b', q='a')[k]]"),
+    ],
+)
+def test_another_way_to_the_index_is_a_question(edit, inputs, before, after):
+    old, new = (model(TWO, f"{layer}(x)", inputs) for layer in (before, after))
+
+    assert "the index that chooses" in edit.asks(old, new)[0].message
+    edit.stays(old, old)
+
+
+def test_an_index_is_followed_through_variables(edit):
+    old = model(TWO, "[s.a, s.b][k](x)", "x, k")
+
+    edit.asks(old, model(TWO, "k = 1 - k; [s.a, s.b][k](x)", "x, k"))
+    edit.stays(old, model(TWO, "task = int(k); [s.a, s.b][task](x)", "x, k"))
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("s.o(torch.cat(xs, -1))", "s.o(torch.cat(xs[::-1], -1))"),
+        ("p, q = xs; s.o(torch.cat([p, q], -1))", "q, p = xs; s.o(torch.cat([p, q], -1))"),
+    ],
+)
+def test_starred_inputs_are_several(edit, before, after):
+    old, new = (model("o=L(8, 4)", each, "*xs") for each in (before, after))
+
+    assert "concatenation" in edit.asks(old, new)[0].message
+
+
+def test_starred_inputs_tell_layers_apart(edit):
+    old = model(TWO, "s.a(xs[0]) * s.b(xs[1])", "*xs")
+    edit.carry(old, model(TWO, "s.b(xs[0]) * s.a(xs[1])", "*xs"), ROWS, ROWS)
+
+
+def test_a_new_order_in_a_branch_for_other_types_is_a_question(edit):
+    forward = (
+        "if torch.is_tensor(x): return s.a(x); p, q = map(s, x); y = torch.cat({}, -1); s.o(y)"
+    )
+    old = model("a=L(), o=L(8, 4)", forward.format("[p, q]"))
+
+    [question] = edit.asks(old, model("a=L(), o=L(8, 4)", forward.format("[q, p]")))
+    assert question.new_keys == ("o.weight", "o.bias")
+    edit.stays(old, model("a=L(), o=L(8, 4)", forward.format("(p, q)")))
+
+
+@pytest.mark.parametrize("backwards", [False, True])
+def test_an_unknown_call_may_want_a_square_weight_either_way_round(edit, backwards):
+    def scripts(weight):
+        forwards = ("x @ s.w", "kernels.linear(x, s.w)")[:: -1 if backwards else 1]
+        return (model(f"w={weight}", each, above="import kernels") for each in forwards)
+
+    assert "either way round" in edit.asks(*scripts("P(4, 4)"))[0].message
+    assert not edit.plan(*scripts("P(4, 6)")).questions
+
+
+def test_adding_up_a_weight_s_elements_is_no_arithmetic_on_it(edit):
+    old = model("w=P(2, 4)", "x * s.w.sum(0)")
+    edit.carry(old, model("v=P(2, 4)", "x * (s.v[0] + s.v[1])"), ROWS)

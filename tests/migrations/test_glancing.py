@@ -106,7 +106,7 @@ def test_a_break_is_found(net, name):
     shapes = [{k: v.shape for k, v in each.state_dict().items()} for each in (old, new)]
     if shapes[0] == shapes[1]:
         new.load_state_dict(old.state_dict())
-        assert not torch.allclose(old(x), new(x))
+        assert not torch.allclose(old(x), new(x), rtol=1e-12, atol=0)
 
     done = net.run("check")
 

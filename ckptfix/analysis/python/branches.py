@@ -92,14 +92,12 @@ def merge_all(values: Sequence[Any], why: Unknown) -> Any:
 
 @contextmanager
 def in_doubt(frame: Frame, why: Unknown, arm: Arm | None = None) -> Iterator[None]:
-    depth = len(recording.undecided)
-    recording.undecided += [why] if arm is None else [arm, why]
     frame.forks += 1
     try:
-        yield
+        with recording.supposing(why, arm):
+            yield
     finally:
         frame.forks -= 1
-        del recording.undecided[depth:]
 
 
 def _refill(container: Any, contents: Any) -> None:
@@ -139,7 +137,7 @@ def fork(
     for container, first, *other in zip(containers, *carrying_on.values(), strict=True):
         _refill(container, merge(first, other[0], why, [*carrying_on]) if other else first)
     if leaves:  # Whatever follows may not happen at all.
-        recording.undecided += [*carrying_on, why]
+        recording.suppose(why, *carrying_on)
     return None
 
 
@@ -148,6 +146,6 @@ def rejoin(frame: Frame, leave: Leave) -> bool:
     scopes = [names for how, names in frame.departures if how is leave]
     if scopes:
         frame.departures = [each for each in frame.departures if each[0] is not leave]
-        why = recording.undecided[-1] if recording.undecided else Unknown("a loop may end early")
+        why = recording.doubt if recording.undecided else Unknown("a loop may end early")
         frame.names.update(merge_names([frame.names, *scopes], why))
     return bool(scopes)

@@ -3,16 +3,35 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from ckptfix.analysis.python.state import Internal
-from ckptfix.dataflow.graph import Arm, recording
+from ckptfix.analysis.python.opaque import Opaque
+from ckptfix.analysis.python.state import Internal, run
+from ckptfix.dataflow import ops
+from ckptfix.dataflow.graph import LAYOUT, PREDICATES, SELECTION, Arm, Node, recording
+from ckptfix.dataflow.sizes import Symbol
+from ckptfix.dataflow.tensor import Tensor, static
 from ckptfix.dataflow.unknown import Unknown
 from ckptfix.frameworks.base import Component
 
 MOST_OPTIONS = 64
+DEEPEST_ROUTE = 6
+_LOOKUP = "lookup"
+_STEPS = PREDICATES | {
+    "add",
+    "sub",
+    "neg",
+    "mod",
+    "floordiv",
+    "not",
+    "xor",
+    "gather",
+    f"{_LOOKUP}()",
+}
+_SUMS = re.compile(r"\d* *(?:[-+%^~]|//|\bnot\b) *\d*")
 _NEGATED: dict[type, type] = {ast.NotEq: ast.Eq, ast.IsNot: ast.Is, ast.NotIn: ast.In}
 
 
@@ -54,11 +73,41 @@ class Choice(Unknown, Internal):
 
     def results(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Iterator[Any]:
         for arm, layer in self._options:
-            depth = len(recording.undecided)
-            recording.undecided += [self] if arm is None else [arm, self]
-            try:
+            with recording.supposing(self, arm):
                 is_nested = isinstance(layer, Choice)
                 found = [*layer.results(args, kwargs)] if is_nested else [layer(*args, **kwargs)]
-            finally:
-                del recording.undecided[depth:]
             yield from found
+
+
+def by_unknown_key(container: Any, key: Tensor | Unknown, written: str) -> Any:
+    """`container[key]`, if it holds layers or is a table of plain values. Otherwise None."""
+    if members := members_of(container):
+        route = _route(key) or "".join(_SUMS.findall(written)).replace(" ", "")
+        arms = (arms_of(f"{written} == {each!r}")[0]._replace(route=route) for each in members)
+        why = Unknown("which layer is meant depends on the input", run.here())
+        return Choice(why, list(zip(arms, members.values(), strict=True)))
+    if type(container) not in (list, tuple, dict) or not container:
+        return None
+    table = dict(container if type(container) is dict else enumerate(container))
+    if not all(isinstance(each, int | str) for each in table.values()):
+        return None
+    if isinstance(key, Tensor):
+        return ops.opaque(_LOOKUP, key, table)
+    return Opaque(f"{_LOOKUP}{static(table)}", key.reason, where=key.where)
+
+
+def _route(key: Any, depth: int = DEEPEST_ROUTE) -> str:
+    """The sums and tables by which an index comes from an input, or from a layer's result."""
+    if isinstance(key, Symbol) and depth:
+        formulas = (atom.formula or () for atom in key.powers)
+        return "".join(_route(x, depth - 1) for formula in formulas for x in formula)
+    if isinstance(key, Opaque):
+        return key.text if key.text.startswith(_LOOKUP) else ""
+    node = key.node if isinstance(key, Tensor) else key
+    if not isinstance(node, Node):
+        return f"{node} " if isinstance(node, int | str) else ""
+    routes = [_route(each, depth - 1) for each in node.inputs] if depth else []
+    if node.op in LAYOUT | SELECTION | {"to_int"}:
+        return "".join(routes)
+    is_step = node.op in _STEPS or not node.depends
+    return f"{node.op}{node.arguments}{routes}" if is_step else ""

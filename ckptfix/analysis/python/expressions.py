@@ -14,13 +14,12 @@ from ckptfix.analysis.python import operators
 from ckptfix.analysis.python.attributes import get_attribute, set_attribute
 from ckptfix.analysis.python.branches import fork, in_doubt, merge, truth
 from ckptfix.analysis.python.calls import call
-from ckptfix.analysis.python.choices import Choice, arms_of, members_of
+from ckptfix.analysis.python.choices import arms_of, by_unknown_key
 from ckptfix.analysis.python.functions import Function
 from ckptfix.analysis.python.iteration import (
-    Enumerate,
     Sample,
+    Wandering,
     as_index,
-    each_turn,
     elements,
     listed,
     unpack,
@@ -89,10 +88,9 @@ def _subscript(node: cst.Subscript, frame: Frame) -> Any:
     target, key = evaluate(node.value, frame), _key(node, frame)
     if isinstance(key, Tensor | Unknown):
         key = as_index(target, key)
-        if run.tracing and _is_unsettled(key) and (members := members_of(target)):
-            text = frame.code_of(node.slice[0])
-            options = [(arms_of(f"{text} == {k!r}")[0], each) for k, each in members.items()]
-            return Choice(Unknown("which layer is meant depends on the input", run.here()), options)
+        if run.tracing and _is_unsettled(key):
+            if (found := by_unknown_key(target, key, frame.code_of(node.slice[0]))) is not None:
+                return found
         if isinstance(target, dict) and isinstance(key, Unknown):
             return Opaque("lookup", key.reason, where=key.where)
     try:
@@ -205,7 +203,7 @@ def _turns(loop: cst.CompFor, found: Any, frame: Frame) -> Iterator[None]:
     """Bind a comprehension's names for each of its turns."""
     doubts = len(recording.undecided)
     if isinstance(found, Sample):
-        recording.undecided.append(found.why)
+        recording.suppose(found.why)
         found = [found.element]
     for element in found:
         run.step()
@@ -216,7 +214,7 @@ def _turns(loop: cst.CompFor, found: Any, frame: Frame) -> Iterator[None]:
             if decided is False:
                 break
             if isinstance(decided, Unknown):
-                recording.undecided.append(decided)
+                recording.suppose(decided)
         else:
             if inner := loop.inner_for_in:
                 yield from _turns(inner, elements(evaluate(inner.iter, frame)), frame)
@@ -230,17 +228,9 @@ def _comprehension(node: Any, frame: Frame) -> Any:
     found = elements(evaluate(node.for_in.iter, frame))
     if not isinstance(found, Sample):
         return _gathered(node, found, frame)
-    doubts = len(recording.undecided)
-    run.wanderers.append(found)
-    try:
+    with Wandering(found) as turns:
         return _gathered(node, found, frame)
-    except Enumerate as request:
-        if (values := each_turn(found, request)) is None:
-            raise
-    finally:
-        run.wanderers.pop()
-    del recording.undecided[doubts:]
-    return _gathered(node, values, frame)
+    return _gathered(node, turns, frame)
 
 
 def _gathered(node: Any, found: Any, frame: Frame) -> Any:
@@ -354,7 +344,7 @@ def _assign_attribute(target: cst.Attribute, value: Any, frame: Frame) -> None:
     try:
         if frame.forks and name in getattr(owner, "__dict__", ()):
             if isinstance(value, str | int | float | tuple | None):
-                value = merge(vars(owner)[name], value, recording.undecided[-1])
+                value = merge(vars(owner)[name], value, recording.doubt)
         set_attribute(owner, name, value)
     except Exception as error:
         run.place = frame.chunk, target

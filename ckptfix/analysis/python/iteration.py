@@ -48,7 +48,26 @@ def elements(value: Any) -> Iterable[Any] | Sample:
     return Sample(value["*"], value)
 
 
-def each_turn(sample: Sample, request: Enumerate) -> list[Any] | None:
+class Wandering:
+    """Around a loop over a sample. If that is to be run turn by turn, it ends and gives them."""
+
+    def __init__(self, sample: Sample) -> None:
+        self._sample, self._turns, self._doubts = sample, list[Any](), len(recording.undecided)
+
+    def __enter__(self) -> list[Any]:
+        run.wanderers.append(self._sample)
+        return self._turns
+
+    def __exit__(self, kind: object, request: object, traceback: object) -> bool:
+        run.wanderers.pop()
+        turns = _each_turn(self._sample, request) if isinstance(request, Enumerate) else None
+        if turns is not None:
+            self._turns += turns
+            del recording.undecided[self._doubts :]
+        return turns is not None
+
+
+def _each_turn(sample: Sample, request: Enumerate) -> list[Any] | None:
     """What a loop is to run over instead, if the request is meant for it."""
     turns = request.keys
     if sample.read and request.element is sample.position:

@@ -13,7 +13,7 @@ from ckptfix.analysis.python.attributes import delete_attribute
 from ckptfix.analysis.python.branches import Leave, fork, in_doubt, merge_all, rejoin, truth
 from ckptfix.analysis.python.definitions import define_class, define_function
 from ckptfix.analysis.python.expressions import assign, delete_item, evaluate
-from ckptfix.analysis.python.iteration import Enumerate, Sample, each_turn, elements
+from ckptfix.analysis.python.iteration import Sample, Wandering, elements
 from ckptfix.analysis.python.opaque import RAISED_AT, recover
 from ckptfix.analysis.python.patterns import matches
 from ckptfix.analysis.python.state import MOST_TURNS, Frame, run
@@ -54,7 +54,7 @@ def _run_function(body: cst.BaseSuite, frame: Frame) -> Any:
         return iter(frame.yielded)
     if len(frame.results) == 1:
         return frame.results[0]
-    why = recording.undecided[-1] if recording.undecided else Unknown("it depends on a condition")
+    why = recording.doubt if recording.undecided else Unknown("it depends on a condition")
     return merge_all(frame.results, why)
 
 
@@ -192,17 +192,10 @@ def _for(node: cst.For, frame: Frame) -> Outcome:
     if len(run.wanderers) >= DEEPEST_UNKNOWN_LOOPS:
         return None  # Code that walks an unknown tree would otherwise never reach its leaves.
     before = dict(frame.names)
-    run.wanderers.append(found)
-    try:
-        with in_doubt(frame, found.why):
-            return _over(node, [found.element], frame)
-    except Enumerate as request:
-        if (values := each_turn(found, request)) is None:
-            raise
-    finally:
-        run.wanderers.pop()
+    with Wandering(found) as turns, in_doubt(frame, found.why):
+        return _over(node, [found.element], frame)
     frame.names.update(before)
-    return _over(node, values, frame)
+    return _over(node, turns, frame)
 
 
 def _while(node: cst.While, frame: Frame) -> Outcome:
@@ -210,7 +203,7 @@ def _while(node: cst.While, frame: Frame) -> Outcome:
         for _ in range(MOST_TURNS):
             decided = truth(evaluate(node.test, frame))
             if isinstance(decided, Unknown):
-                recording.undecided.append(decided)
+                recording.suppose(decided)
                 frame.departures.append((Leave.BREAK, dict(frame.names)))
             elif not decided:
                 return
