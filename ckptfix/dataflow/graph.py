@@ -31,12 +31,14 @@ class Depends(IntEnum):
     INPUTS = 2
 
 
-class Arm(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Arm:
     """One side of a condition that cannot be decided."""
 
     condition: str
     holds: bool
-    route: str | None = None  # If an index chooses the arm, how that is worked out.
+    # If an index chooses it, how that is worked out. An `if` can still be the same arm.
+    route: str | None = field(default=None, compare=False)
 
 
 class Condition(NamedTuple):

@@ -178,6 +178,13 @@ def test_another_way_to_the_index_is_a_question(edit, inputs, before, after):
     edit.stays(old, old)
 
 
+def test_a_condition_becomes_an_index(edit):
+    old = model(TWO, "s.a(x) if k == 0 else s.b(x)", "x, k")
+    new = model("heads=nn.ModuleList([L(), L()])", "s.heads[k](x)", "x, k")
+
+    assert_carried(edit, old, new, (X, 0), (X, 1))
+
+
 def test_an_index_is_followed_through_variables(edit):
     old = model(TWO, "[s.a, s.b][k](x)", "x, k")
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -83,7 +84,7 @@ def by_unknown_key(container: Any, key: Tensor | Unknown, written: str) -> Any:
     """`container[key]`, if it holds layers or is a table of plain values. Otherwise None."""
     if members := members_of(container):
         route = _route(key) or "".join(_SUMS.findall(written)).replace(" ", "")
-        arms = (arms_of(f"{written} == {each!r}")[0]._replace(route=route) for each in members)
+        arms = (replace(arms_of(f"{written} == {each!r}")[0], route=route) for each in members)
         why = Unknown("which layer is meant depends on the input", run.here())
         return Choice(why, list(zip(arms, members.values(), strict=True)))
     if type(container) not in (list, tuple, dict) or not container:
