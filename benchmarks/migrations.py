@@ -24,6 +24,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from itertools import pairwise
 from pathlib import Path
+from unittest.mock import patch
 
 from benchmarks import releases
 from benchmarks.census import subjects
@@ -41,6 +42,13 @@ IDENTITY = ["-c", "user.name=benchmark", "-c", "user.email=benchmark@example.inv
 TIMM = ["0.9.0", "0.9.1", "0.9.2", "0.9.5", "0.9.6", "0.9.7", "0.9.8"]
 
 
+def _published(side: dict[str, str]) -> str:
+    """A release's files are only read, so a wheel for another Python will do."""
+    pip = {"PIP_PYTHON_VERSION": side["python"]} if "python" in side else {}
+    with patch.dict(os.environ, pip):
+        return f"{releases.sources(side['package'])}/{side['file']}::{side['call']}"
+
+
 def _cases(folder: Path, globs: list[str]) -> Iterator[tuple[str, str, str, Answers]]:
     for path in [
         *sorted(folder.glob("edits/*/case.json")),
@@ -55,13 +63,8 @@ def _cases(folder: Path, globs: list[str]) -> Iterator[tuple[str, str, str, Answ
             maps, drop, fresh = ([v for k, v in flags if k == f"--{x}"] for x in Answers.__slots__)
             answers = Answers(tuple(tuple(x.split("=")) for x in maps), tuple(drop), tuple(fresh))
             yield name, f"{path.parent}/{case['old']}", f"{path.parent}/{case['new']}", answers
-        elif any("python" in case[side] for side in ("old", "new")):
-            print(f"left out, as its release is for another Python: {name}")
         else:
-            old, new = (
-                f"{releases.sources(side['package'])}/{side['file']}::{side['call']}"
-                for side in (case["old"], case["new"])
-            )
+            old, new = _published(case["old"]), _published(case["new"])
             yield name, old, new, Answers((), tuple(case["dropped"]), tuple(case["fresh"]))
 
 
@@ -88,9 +91,9 @@ def _generality(old: str, new: str, answers: Answers) -> tuple[str, str]:
 
 def corpus(folder: Path, globs: list[str]) -> None:
     counts = Counter[str]()
-    for name, *case in _cases(folder.resolve(), globs or ["*"]):
+    for name, old, new, answers in _cases(folder.resolve(), globs or ["*"]):
         start = time.process_time()
-        verdict, details = _generality(*case)
+        verdict, details = _generality(old, new, answers)
         counts[verdict] += 1
         print(f"{verdict:13}{name:40}{time.process_time() - start:5.1f} s  {details}", flush=True)
     print(f"of {counts.total()}:", ", ".join(f"{n} {verdict}" for verdict, n in counts.items()))
