@@ -21,6 +21,7 @@ MAX_BYTES = 64 << 20
 _MARK = "ckptfix_migration"
 _REMEDY = "restore the file from git, or remove it and run `ckptfix record`"
 _ONE_A_LINE = ("rules", "undo", "keys")
+_ORDERS = ("interleaved", "by_slice")
 
 
 def dumps(migration: Migration) -> str:
@@ -78,7 +79,7 @@ def _encode_layout(layout: Layout) -> dict[str, Any]:
     for pattern, line in layout.lines.items():
         traits = {name: value for name, value in asdict(line).items() if value or name == "shape"}
         keys[pattern] = traits if len(traits) > 1 else traits["shape"]
-    optional = {"least": dict(layout.least), "interleaved": layout.interleaved}
+    optional = {"least": dict(layout.least), **{x: getattr(layout, x) for x in _ORDERS}}
     return {"framework": layout.framework, **{k: v for k, v in optional.items() if v}, "keys": keys}
 
 
@@ -164,7 +165,7 @@ def _rules(data: Any) -> Rules:
 
 def _layout(data: Any) -> Layout:
     required = {"framework": text, "keys": table_of(_line)}
-    members = record(data, required, {"least": table_of(integer), "interleaved": flag})
+    members = record(data, required, {"least": table_of(integer), **dict.fromkeys(_ORDERS, flag)})
     if members["framework"] not in FRAMEWORKS:
         raise ValueError(f"the framework is none of {', '.join(FRAMEWORKS)}")
     for pattern in members["keys"]:
@@ -173,7 +174,12 @@ def _layout(data: Any) -> Layout:
 
 
 def _line(data: Any) -> Line:
-    traits = {"buffer": flag, "frozen": flag, "optional": flag, "tied": _template}
+    traits = {
+        **dict.fromkeys(("buffer", "frozen", "optional"), flag),
+        "tied": _template,
+        "also": list_of(list_of(_size)),
+        "sparse": integer,
+    }
     whole = {"shape": data} if isinstance(data, list) else data
     return Line(**record(whole, {"shape": list_of(_size)}, traits))
 

@@ -111,3 +111,37 @@ def test_a_spoilt_file_is_refused_with_its_cause(old, new, cause):
 
     with pytest.raises(BadInput, match=cause):
         files.loads("0001_a", text.replace(old, new).encode(), "file")
+
+
+def sparse(presences, new_key):
+    """Plans for lists in which only some members have an `x`."""
+    return [
+        plan_of(
+            {f"a.{i}.w": f"a.{i}.w" for i in range(len(row))}
+            | {new_key(i, row): f"a.{i}.x" for i, mark in enumerate(row) if mark == "x"}
+        )
+        for row in presences
+    ]
+
+
+@pytest.mark.parametrize(
+    ("presences", "new_key"),
+    [
+        (["x..", "xx..", "xxx..."], lambda i, _: f"a.{i}.y"),  # Counting would look the same.
+        (["x.x", "x.x.", "x.x.x..", "x.."], lambda i, row: f"b.{row[:i].count('x')}.y"),
+    ],
+)
+def test_a_key_of_only_some_members_must_be_seen_to_keep_its_index(presences, new_key):
+    with pytest.raises(Unlearnable, match="which members have"):
+        learn(sparse(presences, new_key), [{}] * len(presences))
+
+
+def test_two_layers_of_only_some_members_must_be_seen_together():
+    def plans(*rows):
+        keys = ([f"a.{i}.{x}" for i, own in enumerate(row.split()) for x in own] for row in rows)
+        return [plan_of(dict(zip(each, each))) for each in keys]
+
+    apart = ["wx wy w", "wy w wx wx", "w wx wy wy w wx"]
+    with pytest.raises(Unlearnable, match=r"order of .* was not seen"):
+        learn(plans(*apart), [{}] * 3)
+    assert gives(learn(plans(*apart, "w wxy w"), [{}] * 4), *plans("wxy w w wy wx w wxy"), {})

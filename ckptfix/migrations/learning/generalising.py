@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -58,7 +59,7 @@ class _Widening:
     def __init__(self, pair: Pair, answers: Answers, with_rules: bool) -> None:
         self.pair, self.answers = pair, answers
         self.learn: Callable[..., Rewrite] = learn if with_rules else learn_layouts
-        self.with_rules = with_rules
+        self.with_rules, self.works = with_rules, partial(variations.works, pair)
         self.base = Case({}, pair.base, pair.base.plan(answers))
         self.seen, self.training, self.tests = [self.base], [self.base], list[Case]()
         self.rewrite = self._learned(self.training)
@@ -84,8 +85,9 @@ class _Widening:
         switches = list(variations.switches(self.pair))
         quiet = [each for each in switches if not self._shows(each)]
         telling = list(self._telling([*hidden.values(), *quiet]))
-        shown += [size for size, changes in hidden.items() if changes in telling]
+        shown += [size for size, x in hidden.items() if x in telling and self._matters(size, x)]
         varied = self._vary(shown)
+        varied += self._with_others([each for each in shown if each not in varied], varied)
         self._switch([each for each in switches if each in telling or each not in quiet])
         self._accept([self._cases([size.turned(to)]) for size in sizes for to in size.edges()])
         untried = [
@@ -127,31 +129,70 @@ class _Widening:
             yield from self._telling(changes[::2])
             yield from self._telling(changes[1::2])
 
+    def _matters(self, size: Size, tried: Values) -> bool:
+        """That there is no model with one value does not show that the plan depends on a size."""
+        if self.works(tried):
+            return True
+        others = size.working()
+        if size.is_derived():  # A value that gives the new model other layers contradicts the rest.
+            keys = self.base.sample.new.shapes.keys()
+            others = (x for x in others if (at := self.pair.at(x)) and at.new.shapes.keys() == keys)
+        found = list(islice(others, variations.SIZES_EACH))
+        return not found or any(self._telling(found))
+
+    def _with_others(self, left: list[Size], varied: list[Size]) -> list[Size]:
+        """The lists that grow only with others, if the rules hold at the few lengths left."""
+        parts = [x for x in left if any(map(x.is_part_of, varied))]
+        groups = [self._cases(islice(each.working(), variations.SIZES_EACH)) for each in parts]
+        accepted = self._accept(groups)
+        return [size for size, group in zip(parts, groups) if not group or group in accepted]
+
     def _vary(self, sizes: list[Size]) -> list[Size]:
         """Accept what can be of these sizes, and test the result on all of them at once."""
-        groups = [self._cases(self._working(each)) for each in sizes]
+        groups = [self._cases(islice(each.working(), variations.SIZES_EACH)) for each in sizes]
         enough = [each * (len(each) >= variations.SIZES_EACH) for each in groups]
         accepted = self._accept(enough)
         varied = [size for size, group in zip(sizes, groups) if group and group in accepted]
-        if varied:
-            both, self.tests = self._mixed(varied, False), self._mixed(varied, True)
-            if not (self.tests and self._try(both)):
-                self.training, self.tests, varied = [self.base], [], []
-                self.rewrite = self._learned(self.training)
+        for size, group in zip(sizes, enough):
+            if group and size not in varied and self._with_cycles(size, group, varied):
+                varied.append(size)
+        if varied and not self._passes([x for x in varied if not any(map(x.is_part_of, varied))]):
+            self.training, self.tests, varied = [self.base], [], []
+            self.rewrite = self._learned(self.training)
         return varied
 
-    def _working(self, size: Size) -> Iterator[Values]:
-        """A constructor may accept a size with which `forward` then fails."""
-        return islice(filter(self.pair.at, map(size.turned, size.values())), variations.SIZES_EACH)
+    def _passes(self, sizes: list[Size]) -> bool:
+        """A test that fails becomes a sample, and then one that is still unseen must pass."""
+        known = self._mixed(sizes, 0)
+        for turn in (2, 3):
+            self.tests = self._mixed(sizes, turn)
+            if not self.tests or (turn > 2 and self.tests[0].changes in (x.changes for x in known)):
+                return False
+            if self._try(known):
+                return True
+            known += self.tests
+        return False
 
-    def _mixed(self, sizes: list[Size], is_last: bool) -> list[Case]:
-        """A case with as many of the sizes changed as go together."""
-        for is_valid in (self.pair.old_with, self.pair.at):
+    def _with_cycles(self, size: Size, group: list[Case], varied: list[Size]) -> bool:
+        """Lists of unlike members may only be explained once those are seen in other places."""
+        if any(each.plan.questions for each in group):
+            return False
+        # With one member of another width, and more layers in each.
+        widths = [x for x in varied if x.dial.paths[0] in size.dial.paths and not x.is_count]
+        start: Values = {}
+        for each in (*widths[:1], *(x for x in varied if x.is_count and not x.is_part_of(size))):
+            start = each.turned([*each.values(3)][-1], start)
+        more = self._cases(filter(self.works, size.cycled(start)))
+        return bool(more and self._accept([group + more]))
+
+    def _mixed(self, sizes: list[Size], turn: int) -> list[Case]:
+        """A case with as many of the sizes changed as go together. Each turn has other values."""
+        for is_valid in (self.pair.old_with, self.works):
             changes: Values = {}
             for size in sizes:
-                values = [*size.values(3)][::-1] if is_last else size.values()
+                values = [*size.values(turn + 1)][::-1] if turn else size.values()
                 changes = next(filter(is_valid, (size.turned(x, changes) for x in values)), changes)
-            if changes and (found := self._cases([changes])):
+            if changes and self.works(changes) and (found := self._cases([changes])):
                 return found
         return []
 

@@ -31,6 +31,13 @@ class Item(NamedTuple):
     fate: Hashable  # Equal for keys that one rule might serve.
 
 
+class Group(NamedTuple):
+    """The keys of one pattern."""
+
+    items: list[Item]
+    gaps: frozenset[str] = frozenset()  # Variables whose lists have it in no regular places.
+
+
 def find_lists(samples: Sequence[Collection[str]]) -> set[str]:
     """The places in keys at which a number is an index, as the list's length varies."""
     lists: set[str] = set()
@@ -82,7 +89,7 @@ class Grouping:
                 lengths[patterns.count_of(self.variables[name])].append(length)
         return {name: min(each) for name, each in lengths.items() if min(each) > 1}
 
-    def patterns(self, fate: Callable[[int, str], Hashable]) -> dict[str, list[Item]]:
+    def patterns(self, fate: Callable[[int, str], Hashable]) -> dict[str, Group]:
         """The keys of each pattern, with the patterns in the order of saving."""
         families = defaultdict(list)
         for number, keys in enumerate(self.samples):
@@ -97,11 +104,11 @@ class Grouping:
 
     def _split(
         self, items: list[Item], lists: tuple[str, ...], depth: int
-    ) -> Iterator[tuple[tuple[str, ...], list[Item]]]:
+    ) -> Iterator[tuple[tuple[str, ...], Group]]:
         if depth == len(lists):
             if len({item.fate for item in items}) > 1:
                 raise Unlearnable(f"{items[0].key} fares differently from size to size")
-            yield (), items
+            yield (), Group(items)
             return
         name, variable = lists[depth], self.variables[lists[depth]]
         rows: dict[tuple[int, tuple[int, ...]], list[set[Hashable]]] = {}
@@ -111,8 +118,11 @@ class Grouping:
             rows[place][indices[depth]].add(fate)
         distinct = {tuple(map(frozenset, row)) for row in rows.values()}
         form = next((form for form in _FORMS if _explains(form, distinct)), None)
+        gaps = frozenset({variable} if form is None else ())
         if form is None:
-            raise Unlearnable(f"the members of {name}* follow no simple rule")
+            if len({fates for row in distinct for fates in row if fates}) > 1:
+                raise Unlearnable(f"the members of {name}* follow no simple rule")
+            form = _FORMS[0]  # All that have it fare alike, wherever they are.
 
         def part(item: Item) -> str:
             return _part(form, item.indices[depth], len(rows[item.sample, item.indices[:depth]]))
@@ -120,11 +130,11 @@ class Grouping:
         for indices_text, alike in grouped(items, part).items():
             hole = f"{{{variable}}}" if indices_text == ":" else f"{{{variable}={indices_text}}}"
             for holes, inner in self._split(alike, lists, depth + 1):
-                yield (hole, *holes), inner
+                yield (hole, *holes), inner._replace(gaps=inner.gaps | gaps)
 
-    def _in_order(self, found: dict[str, list[Item]]) -> list[str]:
+    def _in_order(self, found: dict[str, Group]) -> list[str]:
         """One order that agrees with each sample's, within any one member of a list."""
-        pattern_of = {(i.sample, i.key): pattern for pattern, each in found.items() for i in each}
+        pattern_of = {(i.sample, i.key): p for p, each in found.items() for i in each.items}
         order: list[str] = []
         earlier: dict[str, dict[str, None]] = defaultdict(dict)
         for number, keys in enumerate(self.samples):

@@ -149,6 +149,7 @@ class _Writer:
                 raise Unlearnable(f"{key} is cut into more pieces at some sizes")
             for targets in zip(*(self.uses[item.sample].targets[item.key] for item in items)):
                 template = forms.generalise(targets, indices)
+                self._check_gaps(pattern, template)
                 reason = uses.plan.rules[targets[0]].reason
                 if uses.is_moved(key):
                     moves.append(Move(pattern, template, reason))
@@ -161,6 +162,18 @@ class _Writer:
         fresh, counters = (tuple(origins.get(each, ())) for each in ("fresh", "counter"))
         short = tuple(_shortened(moves, {}, 0, self.old.items))
         return Rules(short, tuple(makes), tuple(merges), dropped, fresh, counters)
+
+    def _check_gaps(self, pattern: str, template: str) -> None:
+        """A key that only some members have must be seen to keep its index, even after a gap.
+
+        Otherwise the new index might count those members, which no rule can say.
+        """
+        for depth, (variable, *_) in enumerate(patterns.loops(pattern)):
+            if variable in self.old.gaps[pattern]:
+                taken = {(x.sample, *x.indices[: depth + 1]) for x in self.old.items[pattern]}
+                has_gap = any(at and (*outer, at - 1) not in taken for *outer, at in taken)
+                if not (has_gap and f"{{{variable}}}" in template):
+                    raise Unlearnable(f"which members have {pattern} follows no simple rule")
 
     def _make(self, make: Make, items: list[Item], targets: Sequence[str]) -> Make:
         recipes = [self.uses[i.sample].plan.rules[key].recipe for i, key in zip(items, targets)]

@@ -9,13 +9,17 @@ from typing import Any
 
 from ckptfix.analysis.arguments import options
 from ckptfix.analysis.arguments.dials import Dial, Length, Number, dials
-from ckptfix.analysis.arguments.trials import Trial
-from ckptfix.analysis.arguments.values import Path, Values, is_integer, is_plain
+from ckptfix.analysis.arguments.trials import COUNT, Trial
+from ckptfix.analysis.arguments.values import Path, Values, is_integer, is_list, is_plain
+from ckptfix.dataflow.graph import in_order
 from ckptfix.migrations.learning.samples import Pair
 
 SIZES_EACH = 2  # Besides the base. Two points fit any line, and the third tests it.
 MOST_WORDS = 4
 ROOM = 12  # A width times this can be shared among two, three or four times as many heads.
+
+# Repeats of a list's first and last member, such that its members do not seem to take turns.
+_SHUFFLES = ((0, 0), (0, 2), (1, 1))
 
 
 @dataclass(eq=False)
@@ -26,24 +30,51 @@ class Size:
     dial: Dial
     limits: list[int]  # The numbers that the code compares it with.
     effect: str = ""  # On "keys", on "shapes", or on neither.
+    is_count: bool = False  # Of layers. A width can add keys too, such as a shortcut's.
     divides: list[Size] = field(default_factory=list)  # Widths that must grow with it.
 
+    @property
+    def _base(self) -> Values:
+        return self.pair.old.trial.values
+
     def read(self, changes: Values | None = None) -> Any:
-        return self.dial.read(self.pair.form, {**self.pair.old.trial.values, **(changes or {})})
+        return self.dial.read(self.pair.form, {**self._base, **(changes or {})})
 
     def turned(self, to: int, changes: Values | None = None) -> Values:
         changes = changes or {}
         for width in self.divides:
             changes = width.turned(ROOM * width.read(changes), changes)
-        values = {**self.pair.old.trial.values, **changes}
-        return {**changes, **self.dial.turned(self.pair.form, values, to)}
+        values = {**self._base, **changes}
+        turned = self.dial.turned(self.pair.form, values, to)
+        return {**changes, **_unshared(dict(turned))}
 
-    def values(self, most: int = SIZES_EACH + 2) -> Iterator[int]:
+    def values(self, most: int | None = SIZES_EACH + 2) -> Iterator[int]:
         was = self.read()
         near = [was + 1, was + 3, was + 2, was + 4]
         far = [2 * was, 3 * was, 4 * was, 6 * was, was // 2, was // 3]
-        found = self.trials(near + far if self.effect == "keys" else far + near)
+        found = self.trials([*(near + far if self.is_count else far + near), was - 1])
         return (to for to, _ in islice(found, most))
+
+    def working(self) -> Iterator[Values]:
+        """A constructor may accept a size with which `forward` then fails."""
+        return (x for x in map(self.turned, self.values(None)) if works(self.pair, x))
+
+    def is_derived(self) -> bool:
+        """Whether the code works it out from others, so that its default cannot even be passed."""
+        return not works(self.pair, self.dial.turned(self.pair.form, self._base, self.read()))
+
+    def is_part_of(self, other: Size) -> bool:
+        """Whether this is the length of one list, and the other that of several with it."""
+        return isinstance(self.dial, Length) and set(self.dial.paths) < set(other.dial.paths)
+
+    def cycled(self, changes: Values) -> Iterator[Values]:
+        """Longer lists that start over, so that each kind of member turns up in other places."""
+        if isinstance(self.dial, Length):
+            values = {**self._base, **changes}
+            lists = {path: self.pair.form.value(values, path) for path in self.dial.paths}
+            for ahead, behind in _SHUFFLES:
+                longer = {p: x[:1] * ahead + x + x[-1:] * behind + x[:1] for p, x in lists.items()}
+                yield {**changes, **_unshared(longer)}
 
     def edges(self) -> list[int]:
         """Where rules may stop holding: at the smallest counts, and around the limits."""
@@ -56,6 +87,25 @@ class Size:
         for to in dict.fromkeys(candidates):
             if 0 < to != self.read() and (trial := _sound(self.pair, self.turned(to))):
                 yield to, trial
+
+
+def _unshared(value: Any) -> Any:
+    """A copy in which no two members are one object. A constructor may use up each that it gets."""
+    if type(value) is dict:
+        return {key: _unshared(each) for key, each in value.items()}
+    return type(value)(map(_unshared, value)) if is_list(value) else value
+
+
+def works(pair: Pair, changes: Values) -> bool:
+    """Whether both models run. One that repeats its keys for no heads at all is no real model."""
+    sample = pair.at(changes)
+    return sample is not None and (not _makes_nothing(sample.old) or _makes_nothing(pair.base.old))
+
+
+def _makes_nothing(trial: Trial) -> bool:
+    outputs = (node for entry in trial.model.dataflow().entries for _, node in entry.outputs)
+    nodes = in_order(outputs, lambda node: node.inputs)
+    return any(is_integer(x.size) and not x.size for node in nodes for x in node.axes)
 
 
 def _sound(pair: Pair, changes: Values) -> Trial | None:
@@ -81,8 +131,11 @@ def sizes(pair: Pair, thresholds: Collection[tuple[str, int]]) -> list[Size]:
     for size in found:
         was = size.read()
         for _, probe in islice(size.trials([2 * was, was // 2, was + 1]), 1):
-            is_count = probe.shapes.keys() != base.shapes.keys()
-            size.effect = "keys" if is_count else "shapes" * (probe.shapes != base.shapes)
+            on_keys = probe.shapes.keys() != base.shapes.keys()
+            size.effect = "keys" if on_keys else "shapes" * (probe.shapes != base.shapes)
+            shared = probe.measures.keys() & base.measures.keys()
+            moved = {each[1] for each in shared if probe.measures[each] != base.measures[each]}
+            size.is_count = on_keys and (COUNT in moved or not moved)
     widths = [x for x in found if x.effect == "shapes" and isinstance(x.dial, Number)]
     for size in found:
         if not size.effect and size.read() > 1:

@@ -29,6 +29,13 @@ class Line:
     frozen: bool = False
     optional: bool = False  # Some arguments of the model leave it out.
     tied: str | None = None  # The first key of the same tensor.
+    also: tuple[tuple[Expression, ...], ...] = ()  # Its shapes with other numbers of axes.
+    # Not 0 if only some members of a list have it. Lines with one number are in the same members.
+    sparse: int = 0
+
+    @property
+    def by_rank(self) -> dict[int, tuple[Expression, ...]]:
+        return {len(shape): shape for shape in (self.shape, *self.also)}
 
 
 class Member(NamedTuple):
@@ -45,6 +52,7 @@ class Layout:
     lines: Mapping[str, Line]  # By pattern, in the order of saving.
     least: Mapping[str, int] = field(default_factory=dict)  # The shortest lists that were tried.
     interleaved: bool = False  # Whether `a{i}` and `b{i}` are saved as a0, b0, a1, b1.
+    by_slice: bool = False  # Whether each slice of a list saves its keys in an order of its own.
 
     @cached_property
     def lists(self) -> dict[str, str]:
@@ -57,8 +65,9 @@ class Layout:
         found: dict[tuple[str, int], bool] = defaultdict(bool)
         for pattern, line in self.lines.items():
             zeros = {loop.variable: 0 for loop in patterns.loops(pattern)}
-            kind = patterns.family(patterns.fill(pattern, zeros)), len(line.shape)
-            found[kind] |= not (line.optional or line.tied or pattern.endswith(ANYTHING))
+            may_lack = line.optional or line.tied or line.also or pattern.endswith(ANYTHING)
+            for rank in line.by_rank:
+                found[patterns.family(patterns.fill(pattern, zeros)), rank] |= not may_lack
         return dict(found)
 
     def families_of(self, shapes: Mapping[str, Shape]) -> set[tuple[str, int]]:
@@ -74,8 +83,8 @@ class Layout:
             raise Misfit("its indices are far larger than its number of keys")
         lengths = self._lengths(counts)
         members: dict[str, Member] = {}
-        for pattern, line in self.lines.items():
-            found = dict(members_of(pattern, counts, lengths))
+        for pattern, found in self._expected(shapes, counts, lengths).items():
+            line = self.lines[pattern]
             if pattern.endswith(ANYTHING):
                 members |= _inside(found, shapes, keep=pattern in supplied)
                 continue
@@ -90,10 +99,25 @@ class Layout:
         for key, shape in shapes.items():
             if key not in members:
                 raise Misfit(f"it holds {key!r}, which is none of the recorded keys")
-            rank = len(self.lines[members[key].pattern].shape)
-            if len(shape) != rank and not members[key].rest:
-                raise Misfit(f"{key!r} has {len(shape)} axes, not {rank}")
+            ranks = self.lines[members[key].pattern].by_rank
+            if len(shape) not in ranks and not members[key].rest:
+                raise Misfit(f"{key!r} has {len(shape)} axes, not {' or '.join(map(str, ranks))}")
         return Reading(self, shapes, members)
+
+    def _expected(
+        self, keys: Collection[str], counts: Counts, lengths: dict[str, int]
+    ) -> dict[str, dict[str, Member]]:
+        """The keys of each pattern. A sparse one is due wherever one of its number has a key."""
+        found = {pattern: dict(members_of(pattern, counts, lengths)) for pattern in self.lines}
+        sparse = {pattern: line.sparse for pattern, line in self.lines.items() if line.sparse}
+        occupied: dict[int, set[tuple[int, ...]]] = defaultdict(set)
+        places = {k: patterns.locate(k, self.lists).indices for each in sparse for k in found[each]}
+        for pattern, number in sparse.items():
+            occupied[number].update(places[key] for key in found[pattern] if key in keys)
+        for pattern, number in sparse.items():
+            if due := occupied[number]:
+                found[pattern] = {k: x for k, x in found[pattern].items() if places[k] in due}
+        return found
 
     def _lengths(self, counts: Counts) -> dict[str, int]:
         """The lengths of the lists that are in no other list."""
@@ -203,20 +227,24 @@ class Reading:
         found: dict[str, list[tuple[int, str | None]]] = {}
         for pattern in self.layout.lines:
             parent, found[pattern] = "", []
-            for segment in patterns.without_slices(pattern).split("."):
+            for sliced in pattern.split("."):
+                segment = patterns.without_slices(sliced)
                 for loop in patterns.loops(segment):
                     run = parent, loop.variable if self.layout.interleaved else segment
                     found[pattern].append((ranks.setdefault(run, len(ranks)), loop.variable))
                 found[pattern].append((ranks.setdefault((parent, segment), len(ranks)), None))
-                parent += f".{segment}"
+                parent += f".{sliced if self.layout.by_slice else segment}"
         return found
 
     def _place(self, key: str) -> list[tuple[int, int]]:
         pattern, values, _ = self.members[key]
         return [(rank, values[name] if name else 0) for rank, name in self._ranks[pattern]]
 
+    def _recorded(self, key: str, shape: Shape) -> tuple[Expression, ...]:
+        return self.line(key).by_rank.get(len(shape), ())
+
     def _shown(self, key: str, shape: Shape) -> Iterator[tuple[str, Number]]:
-        for size, actual in zip(self.line(key).shape, shape):
+        for size, actual in zip(self._recorded(key, shape), shape):
             if isinstance(size, str):
                 yield _unit(size)[0], Fraction(actual, _unit(size)[1])
 
@@ -233,7 +261,7 @@ class Reading:
         """The names that these keys' shapes show, if they are in the recorded proportions."""
         sizes: dict[str, Number] = {}
         for key in (each for each in keys if not self.members[each].rest):
-            shape, recorded = self.shapes[key], self.line(key).shape
+            shape, recorded = self.shapes[key], self._recorded(key, self.shapes[key])
             sizes = dict(self._shown(key, shape)) | sizes
             if tuple(expressions.exactly(size, sizes) for size in recorded) != shape:
                 written = ", ".join(map(str, recorded))
