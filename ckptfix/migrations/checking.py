@@ -111,7 +111,7 @@ def _unreadable(reach: Reach) -> tuple[tuple[Position | None, str], ...]:
 
 def _is_covered(finding: Finding, history: History) -> bool:
     """One model's rules may serve another, as a class's serve the factories that build it."""
-    from ckptfix.migrations.verdicts import covers
+    from ckptfix.migrations.coverage import covers
 
     names = {str(finding.subject.old), str(finding.subject.new)}
     own = [each for each in history.lineages if not names.isdisjoint(each.names)]
@@ -121,7 +121,7 @@ def _is_covered(finding: Finding, history: History) -> bool:
 
 def _needless(history: History, survey: Survey) -> tuple[str, ...]:
     """Models whose migration has outlived its change, and would spoil good checkpoints."""
-    from ckptfix.migrations.verdicts import covers
+    from ckptfix.migrations.coverage import covers
 
     broken = {str(each.subject.new) for each in survey.findings}
     subjects = {str(each.new): each for each in survey.reach.subjects}

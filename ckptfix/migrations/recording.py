@@ -14,6 +14,7 @@ from ckptfix.errors import BadInput, CkptfixError, Refusal
 from ckptfix.migrations import files, verdicts
 from ckptfix.migrations.ages import reading
 from ckptfix.migrations.checking import added, recorded
+from ckptfix.migrations.coverage import covers
 from ckptfix.migrations.history import History, Step
 from ckptfix.migrations.learning.fitting import Unlearnable
 from ckptfix.migrations.learning.generalising import Generalised, generalise
@@ -135,7 +136,7 @@ class Recording:
         """A factory needs no entry if that of its class gives its plan."""
         is_known = any(each.names[-1] == self._known_as(model) for each in self.history.lineages)
         steps = (Step(Migration("0", "", ()), x) for x in entries if not (x.broken or x.as_is))
-        is_served = (verdicts.covers([step], model.sample, model.plan) for step in steps)
+        is_served = (covers([step], model.sample, model.plan) for step in steps)
         return model.subject.is_factory and not is_known and any(is_served)
 
     def _learn(self, model: Model, broken: str, as_is: str) -> Generalised | None:

@@ -50,7 +50,7 @@ class Survey:
         self.findings: list[Finding] = []
         self.notes: dict[Subject, Note] = {}
         self.pairs: dict[Subject, Pair] = {}  # Those that were compared, broken or not.
-        self.samples: dict[Sample, bool] = {}  # All that were built: whether each was aligned.
+        self.samples: dict[Sample, bool] = {}  # All that were built: whether each was judged.
         self._built: set[str] = set()  # Classes that were compared as parts of others.
         self._files, self._program = cache(files_of), cache(self._load)
         self.pair = cache(self._pair)

@@ -1,19 +1,12 @@
-"""Whether a change breaks a model's checkpoints, and whether migrations make up for it."""
+"""Whether a change breaks a model's checkpoints."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 
-from ckptfix.errors import Refusal
 from ckptfix.matching.paths import under
-from ckptfix.migrations.ages import reading
-from ckptfix.migrations.history import Step
-from ckptfix.migrations.learning.forms import canonical
-from ckptfix.migrations.learning.layouts import POSITIONAL, same_order
+from ckptfix.migrations.learning.layouts import POSITIONAL
 from ckptfix.migrations.learning.samples import Sample
-from ckptfix.migrations.routes import along
-from ckptfix.migrations.rules.expansion import BY_HAND
 from ckptfix.migrations.rules.patterns import ANYTHING
 from ckptfix.plan import Note, Plan, Question
 from ckptfix.recipes import Take, sources
@@ -21,6 +14,8 @@ from ckptfix.recipes import Take, sources
 
 def judge(sample: Sample) -> tuple[Plan | None, list[Note]]:
     """The plan if it shows a break, and a note for what could not be followed."""
+    if sample.is_plainly_same:
+        return None, []
     plan = sample.inferred
     doubts = [each for each in plan.questions if _is_unfollowed(each, sample)]
     questions = tuple(each for each in plan.questions if each not in doubts)
@@ -66,26 +61,3 @@ def is_same_model(sample: Sample) -> bool:
 def can_run(sample: Sample) -> bool:
     flows = (each.model.dataflow() for each in (sample.old, sample.new))
     return all(any(x.outputs and x.name == "forward" for x in flow.entries) for flow in flows)
-
-
-def covers(steps: Sequence[Step], sample: Sample, plan: Plan) -> bool:
-    """Whether these steps of one model do what the code calls for, or say why they do not."""
-    if any(step.entry.broken or step.entry.as_is for step in steps):
-        return reading(steps[-1].entry.rewrite.after, plan.new.shapes) is not None
-    try:
-        recorded = along(steps, plan.old.shapes, sample.arguments, "", backwards=False)
-    except Refusal:
-        return False
-    made = {key: recorded.new.shapes[key] for key in recorded.rules}
-    wanted = {key: shape for key, shape in plan.new.shapes.items() if key not in recorded.fresh}
-    if made != wanted or not same_order(recorded.new, plan.new):
-        return False
-    by_hand = {key for key, rule in recorded.rules.items() if BY_HAND in rule.reason}
-    for key in plan.rules.keys() & recorded.rules.keys() - by_hand:
-        ours, theirs = (canonical(each.rules[key].recipe) for each in (recorded, plan))
-        # Composed steps can spell the same tensor in another way.
-        is_alike = len(steps) > 1 and Take not in (type(ours), type(theirs))
-        if ours != theirs and not (is_alike and set(sources(ours)) == set(sources(theirs))):
-            return False
-    untouched = {key for key, rule in recorded.rules.items() if rule.recipe == Take(key)} - by_hand
-    return not any(each.new_keys and untouched >= set(each.new_keys) for each in plan.questions)

@@ -29,7 +29,7 @@ class Cell(nn.Module):
         return self.fc(x).tanh()
 
 class Block(nn.Module):
-    def __init__(self, inputs, width, cell=None, act=torch.relu, mirrored=False):
+    def __init__(self, inputs, width, cell=None, act=torch.sigmoid, mirrored=False):
         super().__init__()
         self.width, self.act, self.mirrored = width, act, mirrored
         self.a, self.b = nn.Linear(inputs, width), nn.Linear(inputs, width)
@@ -106,7 +106,7 @@ def test_a_break_is_found(net, name):
     shapes = [{k: v.shape for k, v in each.state_dict().items()} for each in (old, new)]
     if shapes[0] == shapes[1]:
         new.load_state_dict(old.state_dict())
-        assert not torch.allclose(old(x), new(x), rtol=1e-12, atol=0)
+        assert not torch.allclose(old(x), new(x), rtol=1e-9, atol=0)
 
     done = net.run("check")
 

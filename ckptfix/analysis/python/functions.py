@@ -105,6 +105,10 @@ class Function(Internal):
 
     def code(self) -> str:
         """Its source, found without parsing it."""
+        return self._code
+
+    @cached_property
+    def _code(self) -> str:
         return self._scope.chunk.code_of(self._stub)
 
     def statements(self) -> list[str]:

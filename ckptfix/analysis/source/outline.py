@@ -6,9 +6,7 @@ statements begin costs a thirtieth of that.
 
 from __future__ import annotations
 
-import ast
 import re
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -18,6 +16,7 @@ from typing import NamedTuple
 import libcst as cst
 from libcst.metadata import CodeRange, MetadataWrapper, PositionProvider
 
+from ckptfix.analysis.source import syntax
 from ckptfix.errors import BadInput, Position
 
 DEEPEST_BRACKETS = 100
@@ -218,9 +217,7 @@ class Script:
         for line in self.lines:
             self._check_size(line)
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                ast.parse(self.text)
+            syntax.parse(self.text)
         except (SyntaxError, ValueError) as error:
             try:  # libcst also knows syntax that is newer than this Python.
                 _parse(self.text)

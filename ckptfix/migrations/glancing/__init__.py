@@ -12,7 +12,6 @@ from pathlib import Path
 from ckptfix.analysis.python.sealing import SEAL, WHOLE, Seal, Seals
 from ckptfix.analysis.python.state import run
 from ckptfix.migrations.glancing.walks import builds_alike
-from ckptfix.migrations.glancing.wiring import is_wired_alike
 from ckptfix.migrations.repository.reach import Reach
 from ckptfix.migrations.survey import Finding, Survey
 from ckptfix.model import Model
@@ -82,6 +81,6 @@ def _is_conclusive(survey: Survey) -> bool:
         return all(plan.old.shapes != plan.new.shapes or not plan.questions for plan in plans)
     changed = {name for names in survey.reach.reached.values() for name in names}
     return survey.notes.keys().isdisjoint(survey.pairs) and all(
-        (not is_aligned or is_wired_alike(sample)) and builds_alike(sample, changed)
-        for sample, is_aligned in survey.samples.items()
+        (not is_judged or sample.is_plainly_same) and builds_alike(sample, changed)
+        for sample, is_judged in survey.samples.items()
     )

@@ -14,6 +14,7 @@ from ckptfix.analysis.arguments.values import is_plain
 from ckptfix.analysis.python.functions import Function
 from ckptfix.frameworks.base import Component
 from ckptfix.migrations.learning.samples import Sample
+from ckptfix.migrations.wiring import holdings
 
 _WALKS = re.compile(r"(?:apply|modules|children|layers|cells\w*|param\w*s|buffers|state_dict)\(")
 _WORD = re.compile(r"\b(?!__)[^\W\d]\w*")
@@ -24,7 +25,7 @@ def builds_alike(sample: Sample, changed: Collection[str]) -> bool:
     old, new = (list(_visitors(each)) for each in (sample.old, sample.new))
     if old == new and not any(word in changed for _, words in new for word in words):
         return True
-    before, after = map(_holdings, sample.rebuilt())
+    before, after = (each and holdings(each.model) for each in sample.rebuilt())
     return before is not None and before == after
 
 
@@ -46,10 +47,3 @@ def _spelt(value: object) -> str:
     if isinstance(value, Function):
         return value.code()
     return repr(value) if is_plain(value) else value.__name__ if isinstance(value, type) else ""
-
-
-def _holdings(trial: Trial | None) -> object:
-    if trial is None:
-        return None
-    tensors = [(each.key, each.shape, each.identity) for each in trial.model.tensors.values()]
-    return tensors, trial.model.parameters

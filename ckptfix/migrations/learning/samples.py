@@ -10,7 +10,6 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any
 
-from ckptfix import mapper
 from ckptfix.analysis.arguments import given, learning
 from ckptfix.analysis.arguments.carrying import carry
 from ckptfix.analysis.arguments.form import Form
@@ -23,7 +22,7 @@ from ckptfix.analysis.program import Program
 from ckptfix.dataflow.unknown import Undecided
 from ckptfix.errors import CkptfixError, Position
 from ckptfix.matching.paths import under
-from ckptfix.migrations.rules.expansion import BY_HAND
+from ckptfix.migrations import wiring
 from ckptfix.migrations.rules.patterns import ANYTHING
 from ckptfix.model import Evidence, Model
 from ckptfix.plan import Answers, Plan
@@ -45,6 +44,9 @@ class Sample:
 
     def plan(self, answers: Answers) -> Plan:
         """A module that cannot be followed has one key in it, `module.*`."""
+        from ckptfix import mapper  # Most edits that the hook sees need no plan.
+        from ckptfix.migrations.rules.expansion import BY_HAND
+
         old, new = self.old.model, self.new.model
         state = {k: tuple(n or 1 for n in each.shape or ()) for k, each in old.tensors.items()}
         state |= {gap.path + ANYTHING: () for gap in old.gaps if gap.identity is not None}
@@ -59,6 +61,10 @@ class Sample:
     @cached_property
     def inferred(self) -> Plan:
         return self.plan(Answers())
+
+    @cached_property
+    def is_plainly_same(self) -> bool:
+        return wiring.is_plainly_same(self.old.model, self.new.model)
 
     @property
     def failures(self) -> int:

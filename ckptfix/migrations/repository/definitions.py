@@ -9,11 +9,12 @@ from __future__ import annotations
 import ast
 import posixpath
 import re
-import warnings
 from collections.abc import Iterator
 from functools import cached_property
 from importlib.util import decode_source
 from typing import NamedTuple
+
+from ckptfix.analysis.source import syntax
 
 UNREADABLE = (SyntaxError, ValueError, LookupError, RecursionError, MemoryError)
 
@@ -47,10 +48,7 @@ class Definitions:
         self.statements: dict[str, list[ast.stmt]] = {}  # Those that bind or change each name.
         self.imports: dict[str, list[Import]] = {}  # By the name that they bind, or "*".
         self._uses: dict[str, set[str]] = {}
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            body = ast.parse(text).body
-        for statement in body:
+        for statement in syntax.parse(text).body:
             for name in dict.fromkeys(self._bound(statement)):
                 self.statements.setdefault(name, []).append(statement)
 
@@ -123,9 +121,7 @@ class Definitions:
 
     def needs_arguments(self, name: str) -> bool:
         """Whether a class's own constructor does."""
-        members = getattr(self._definition(name), "body", ())
-        methods = (each for each in members if isinstance(each, ast.FunctionDef))
-        return any(each.name == "__init__" and _required(each) > 1 for each in methods)
+        return any(x.name == "__init__" and _required(x) > 1 for x in self._members(name))
 
     def passes_on(self, name: str) -> bool:
         """Whether a name is given as a keyword argument, as the class of a block often is."""
@@ -142,8 +138,18 @@ class Definitions:
         mine, theirs = self.statements.get(name, []), other.statements.get(name, [])
         return self.imports.get(name) == other.imports.get(name) and (
             list(map(self.text_of, mine)) == list(map(other.text_of, theirs))
-            or list(map(_meaning, mine)) == list(map(_meaning, theirs))
+            or _meaning(mine, same := self._same_methods(other, name)) == _meaning(theirs, same)
         )
+
+    def _same_methods(self, other: Definitions, name: str) -> dict[ast.AST, str]:
+        """Those that both versions spell alike. A long class is then quickly compared."""
+        ours, theirs = ({node: x.text_of(node) for node in x._members(name)} for x in (self, other))
+        shared = {*ours.values()} & {*theirs.values()}
+        return {node: text for node, text in (ours | theirs).items() if text in shared}
+
+    def _members(self, name: str) -> list[ast.FunctionDef]:
+        body = getattr(self._definition(name), "body", ())
+        return [each for each in body if isinstance(each, ast.FunctionDef)]
 
     def edit_since(self, other: Definitions, name: str) -> Edit:
         """What is known of a change from the statements that only one version has."""
@@ -227,11 +233,15 @@ def _arrangement(statement: ast.stmt) -> list[object]:
     ]
 
 
-def _meaning(node: object) -> object:
+def _meaning(node: object, known: dict[ast.AST, str] | None = None) -> object:
     if isinstance(node, list):
         is_text = (isinstance(x, ast.Expr) and isinstance(x.value, ast.Constant) for x in node)
-        return tuple(_meaning(each) for each, skip in zip(node, is_text) if not skip)
+        return tuple(_meaning(each, known) for each, skip in zip(node, is_text) if not skip)
     if not isinstance(node, ast.AST):
         return repr(node)
+    if known and node in known:
+        return known[node]
     hints = ("returns", "annotation") if isinstance(node, ast.FunctionDef | ast.arg) else ()
-    return type(node), *(_meaning(v) for name, v in ast.iter_fields(node) if name not in hints)
+    return type(node), *(
+        _meaning(v, known) for name, v in ast.iter_fields(node) if name not in hints
+    )

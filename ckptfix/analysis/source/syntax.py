@@ -1,0 +1,12 @@
+"""Python's own parser, which is many times quicker than libcst on a whole file."""
+
+import ast
+import warnings
+from functools import lru_cache
+
+
+@lru_cache(maxsize=8)
+def parse(text: str) -> ast.Module:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return ast.parse(text)
