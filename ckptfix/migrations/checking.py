@@ -35,7 +35,7 @@ def check(
 ) -> Verdict:
     """Judge the change from `against` to a revision, to `git.INDEX`, or to the work tree.
 
-    With `whole`, the plans of breaks have every key.
+    `whole` takes no short cuts, so the plans of breaks have every key.
     """
     settings, change = read_settings(top), git.change(top, against, to)
     check_models(top, settings)
@@ -77,9 +77,14 @@ def added(change: Change, settings: Settings) -> tuple[Change, History]:
 def _check(change: Change, settings: Settings, files: Collection[str], whole: bool) -> Verdict:
     names = recorded(change.new, settings)
     check_numbers(settings.migrations, names)
-    history = None
+    history, pending = None, tuple[str, ...]()
     if names and not set(names) <= set(recorded(change.old, settings)):
+        from ckptfix.migrations.repository import receipt
+
         change, history = added(change, settings)
+        pending = _paths(settings, [each.name for each in history.migrations])
+        if not whole and receipt.vouches_for(change, settings, pending):
+            return Verdict(pending=pending)
     reach = Reach(change, settings, history is not None, files)
     if not (reach.subjects or history):
         return Verdict(notes=_unreadable(reach))
@@ -97,7 +102,6 @@ def _check(change: Change, settings: Settings, files: Collection[str], whole: bo
     if history is None:
         return Verdict(tuple(survey.findings), notes, unstaged=unstaged)
     breaks = tuple(each for each in survey.findings if not _is_covered(each, history))
-    pending = _paths(settings, [each.name for each in history.migrations])
     return Verdict(breaks, notes, pending, () if files else _needless(history, survey), unstaged)
 
 

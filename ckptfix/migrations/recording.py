@@ -20,7 +20,7 @@ from ckptfix.migrations.learning.fitting import Unlearnable
 from ckptfix.migrations.learning.generalising import Generalised, generalise
 from ckptfix.migrations.learning.samples import Pair, Sample
 from ckptfix.migrations.migration import Entry, Migration
-from ckptfix.migrations.repository import git
+from ckptfix.migrations.repository import git, receipt
 from ckptfix.migrations.repository.git import Change, Tree
 from ckptfix.migrations.repository.numbering import SUFFIX, check_numbers, number_of
 from ckptfix.migrations.repository.reach import Reach, Subject
@@ -118,6 +118,8 @@ class Recording:
         removed = [p for x in self.replaced if (p := str(folder / f"{x}{SUFFIX}")) != path]
         for each in removed:
             Path(each).unlink()
+        if path:
+            receipt.write(self.change, self.settings, [Path(path).relative_to(self.top).as_posix()])
         return Recorded(learned, path, removed)
 
     def _check_all_was_seen(self) -> None:

@@ -224,6 +224,37 @@ def test_a_size_that_an_unknown_condition_sets_is_unknown(project):
     ]
 
 
+@pytest.mark.parametrize("step", ["seen[a + b] = total", "seen[a * shift] = 1", "rows.append(a)"])
+def test_a_long_loop_that_is_run_again_gives_what_python_does(project, step):
+    helper = f"""
+def set_shift(to):
+    global shift
+    shift = to
+
+def sizes(count, extra):
+    seen, rows, total = {{}}, [0] * extra, 0
+    alias = rows
+    for a in range(count):
+        for b in range(count):
+            total += a
+            {step}
+    return len(seen) + 1, len(alias) + 1, total + b
+"""
+    calls = [(40, 0, 1), (40, 0, 1), (40, 0, 0), (40, 2, 1), (41, 0, 1), (40, 0, 1)]
+    lines = [
+        f"set_shift({shift}); self.p{n} = nn.Parameter(torch.ones(sizes({count}, {extra})))"
+        for n, (count, extra, shift) in enumerate(calls)
+    ]
+    names, wanted = {}, []
+    exec(helper, names)
+    for count, extra, names["shift"] in calls:
+        wanted.append(names["sizes"](count, extra))
+
+    assert [
+        shape for _, shape in shapes(project.model(constructor(*lines, above=helper)))
+    ] == wanted
+
+
 def test_logging_and_other_standard_calls_cost_nothing(project):
     lines = "self.log = logging.getLogger('x')", "self.log.info('%s', self)", "self.t = time.time()"
 

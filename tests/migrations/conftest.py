@@ -52,6 +52,8 @@ class Repository:
     def record(self, *words):
         done = self.run("record", *words)
         assert done.code == 0, done
+        # Without the receipt, `check` has to work out that the migration covers the change.
+        (self.top / ".git" / "ckptfix-recorded").unlink(missing_ok=True)
         return done
 
     @property

@@ -213,6 +213,28 @@ def test_a_migration_must_match_the_code(project, refactors):
     assert "nothing to record" in project.record().out and project.migrations == []
 
 
+def test_what_was_just_recorded_is_not_analysed_again(project, refactors):
+    def is_analysed():
+        code = "import sys, ckptfix.cli as c; c.main(['check', '--staged']); print(*sys.modules)"
+        loaded = subprocess.check_output([sys.executable, "-c", code], env=os.environ | ENVIRONMENT)
+        return b"libcst" in loaded.split()
+
+    project.write("scratch.py", "")
+    project.edit(*refactors["rename"])
+    project.run("record")
+    project.git("add", "model.py", "weight_migrations")
+    assert not is_analysed() and broken(project, "--staged") == []
+
+    project.edit("classifier", "other", name=f"weight_migrations/{project.migrations[0]}.json")
+    project.git("add", "weight_migrations")
+    assert is_analysed() and broken(project, "--staged") == ["model.py::Net"]
+
+    project.run("record")
+    project.edit(*refactors["swap"])
+    project.git("add", "-A")
+    assert is_analysed() and broken(project, "--staged") == ["model.py::Net"]
+
+
 def test_a_break_can_be_recorded_after_its_commit(project, refactors):
     project.edit(*refactors["rename"])
     project.commit()

@@ -100,7 +100,7 @@ def in_doubt(frame: Frame, why: Unknown, arm: Arm | None = None) -> Iterator[Non
         frame.forks -= 1
 
 
-def _refill(container: Any, contents: Any) -> None:
+def refill(container: Any, contents: Any) -> None:
     container.clear()
     (container.extend if isinstance(container, list) else container.update)(contents)
 
@@ -117,7 +117,7 @@ def fork(
     error: Exception | None = None
     for arm, body in zip(arms_of(condition), bodies, strict=True):
         for container, contents in zip(containers, before, strict=True):
-            _refill(container, contents)
+            refill(container, contents)
         try:
             with in_doubt(frame, why, arm):
                 leave = body()
@@ -135,7 +135,7 @@ def fork(
             raise error
         return Leave.CONTINUE if Leave.CONTINUE in leaves else min(leaves, key=lambda x: x.value)
     for container, first, *other in zip(containers, *carrying_on.values(), strict=True):
-        _refill(container, merge(first, other[0], why, [*carrying_on]) if other else first)
+        refill(container, merge(first, other[0], why, [*carrying_on]) if other else first)
     if leaves:  # Whatever follows may not happen at all.
         recording.suppose(why, *carrying_on)
     return None

@@ -25,20 +25,20 @@ class Deferred(Internal):
 
 def look_up(name: str, frame: Frame) -> Any:
     value = frame.names.get(name, ABSENT)
-    if value is ABSENT:
-        if name in _CONSTANTS:
-            return _CONSTANTS[name]
-        scope = frame.parent
-        # A file's statement keeps its names only while it runs; the file has the last word.
-        while scope and value is ABSENT:
-            if not scope.class_name and (scope.parent or frame.horizon is not None):
-                value = scope.names.get(name, ABSENT)
-            scope = scope.parent
-        if value is ABSENT:
-            value = frame.module.visible(name, frame.horizon)
-        if value is ABSENT:
-            return Opaque(name, f"'{name}' is not defined in any file that could be read")
+    if value is ABSENT and (value := around(name, frame)) is ABSENT:
+        return Opaque(name, f"'{name}' is not defined in any file that could be read")
     return value.force() if type(value) is Deferred else value
+
+
+def around(name: str, frame: Frame) -> Any:
+    """What a name stands for outside a frame."""
+    value, scope = _CONSTANTS.get(name, ABSENT), frame.parent
+    # A file's statement keeps its names only while it runs; the file has the last word.
+    while scope and value is ABSENT:
+        if not scope.class_name and (scope.parent or frame.horizon is not None):
+            value = scope.names.get(name, ABSENT)
+        scope = scope.parent
+    return frame.module.visible(name, frame.horizon) if value is ABSENT else value
 
 
 def bind(name: str, value: Any, frame: Frame) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import libcst as cst
 
-from ckptfix.analysis.python import operators
+from ckptfix.analysis.python import operators, tables
 from ckptfix.analysis.python.attributes import delete_attribute
 from ckptfix.analysis.python.branches import Leave, fork, in_doubt, merge_all, rejoin, truth
 from ckptfix.analysis.python.definitions import define_class, define_function
@@ -188,7 +188,7 @@ def _over(node: cst.For, values: Iterable[Any], frame: Frame) -> Outcome:
 def _for(node: cst.For, frame: Frame) -> Outcome:
     found = elements(evaluate(node.iter, frame))
     if not isinstance(found, Sample):
-        return _over(node, found, frame)
+        return tables.once(node, frame, partial(_over, node, found, frame))
     if len(run.wanderers) >= DEEPEST_UNKNOWN_LOOPS:
         return None  # Code that walks an unknown tree would otherwise never reach its leaves.
     before = dict(frame.names)

@@ -153,30 +153,40 @@ class Definitions:
 
     def edit_since(self, other: Definitions, name: str) -> Edit:
         """What is known of a change from the statements that only one version has."""
-        ours, theirs = ({x.text_of(s): s for s in x._inner(name)} for x in (self, other))
+        idle = self._idle_methods(other, name)
+        ours, theirs = ({x.text_of(s): s for s in x._inner(name, idle)} for x in (self, other))
         edited = [s for text, s in (ours | theirs).items() if (text in ours) != (text in theirs)]
         nodes = [node for statement in edited for node in ast.walk(statement)]
         tests = (node.test for node in nodes if isinstance(node, ast.If | ast.IfExp))
         flags = {word for test in tests for word in _WORD.findall(ast.unparse(test))}
         arranging = [[x for x in map(_arrangement, each.values()) if x] for each in (ours, theirs)]
-        heads = [list(x._heads(name)) for x in (self, other)]
+        heads = [list(x._heads(name, idle)) for x in (self, other)]
         branches = (x for x in edited if any(isinstance(n, ast.If) for n in ast.walk(x)))
         is_conditional = any(_HOLDS.search(ast.unparse(each)) for each in branches)
         is_alike = arranging[0] == arranging[1] and heads[0] == heads[1]
         return Edit(flags, is_alike and not is_conditional, is_conditional)
 
-    def _heads(self, name: str) -> Iterator[object]:
+    def _idle_methods(self, other: Definitions, name: str) -> set[ast.AST]:
+        """The new public methods that no earlier code of the file calls."""
+        known = {word for words in other.mentions.values() for word in words}
+        added = {x.name: x for x in self._members(name) if x.name not in known and x.name[0] != "_"}
+        rest = (x for x in self._members(name) if x.name not in added)
+        called = {word for each in rest for word in _WORD.findall(self.text_of(each))}
+        return set() if called & added.keys() else {*added.values()}
+
+    def _heads(self, name: str, without: set[ast.AST]) -> Iterator[object]:
         """How a class is derived and its methods are called."""
         node = self._definition(name)
         yield self.bases(name)
         for each in node.body if isinstance(node, ast.ClassDef) else ():
-            yield _meaning(each.args if isinstance(each, ast.FunctionDef) else [each])
+            if each not in without:
+                yield _meaning(each.args if isinstance(each, ast.FunctionDef) else [each])
 
-    def _inner(self, name: str) -> Iterator[ast.stmt]:
+    def _inner(self, name: str, without: set[ast.AST]) -> Iterator[ast.stmt]:
         waiting = list(self.statements.get(name, ()))
         for statement in waiting:
             if isinstance(statement, _SCOPES):
-                waiting += statement.body
+                waiting += [each for each in statement.body if each not in without]
             else:
                 yield statement
 

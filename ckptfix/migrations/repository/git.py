@@ -39,6 +39,11 @@ def find_top() -> Path:
     return Path(os.fsdecode(git(Path.cwd(), "rev-parse", "--show-toplevel")).removesuffix("\n"))
 
 
+def own_file(top: Path, name: str) -> Path:
+    """A place in git's folder, which is another for each work tree."""
+    return top / _line(top, "rev-parse", "--git-path", name)
+
+
 def commit(top: Path, revision: str) -> str | None:
     verify = "rev-parse", "--verify", "--quiet", "--end-of-options"
     return _line(top, *verify, f"{revision}^{{commit}}") or None
