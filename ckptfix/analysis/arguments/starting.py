@@ -23,7 +23,7 @@ from ckptfix.analysis.python.attributes import is_scripted
 MOST_ROUNDS = 60
 MOST_GUESSES = 120
 MOST_NONES = 12
-MOST_STEPS = 200_000  # Of a build with guesses.
+MOST_STEPS = 300_000  # Of a build with guesses.
 _SIZES = (2, 32, 1, 64, 0.5, 96)
 _LACKING = re.compile(r"(?:lacks the|required \w+) arguments?:? '(\w+)'")
 
