@@ -146,8 +146,14 @@ def placed(axes: Sequence[Axis], *destination: object) -> list[Mark]:
     return [
         mark._replace(role=f"{PLACED} {destination} {at} {number}")
         for at, axis in enumerate(reversed(axes))
-        for number, mark in enumerate(parts_of_channels(axis, ""))
+        for number, mark in enumerate(parts_of_channels(_within(axis), ""))
     ]
+
+
+def _within(axis: Axis) -> Axis:
+    """The first piece of a concatenation of positions, as of the levels of a feature pyramid."""
+    members = axis.whole.members if axis.whole and not isinstance(axis.size, int) else ()
+    return members[0][1] if members else axis
 
 
 def merge(digits: Sequence[Digit]) -> Axis:
@@ -252,7 +258,10 @@ def cut(axes: Sequence[Axis], at: int, chosen: range) -> tuple[list[Axis], Cut, 
     child.picked = (along(source), indices)
 
     def renumber(each: Digit) -> Digit:
-        step = resolve(each.stride)
+        step, pieces = resolve(each.stride), each.source.members
+        if any(source in _run_through(axis) for _, axis in pieces):  # They are positions.
+            pieces = tuple((node, merge([*map(renumber, axis.digits)])) for node, axis in pieces)
+            return Digit(Source(each.source.size, members=pieces), each.size, each.stride)
         if each.source is not source:
             return each
         if each is digit:

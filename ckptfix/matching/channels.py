@@ -64,9 +64,15 @@ class Channels:
 
     def __init__(self, old: Graph, new: Graph, origins: tuple[Origins, Origins]) -> None:
         self.old, self.new, self._operands = Spaces(old), Spaces(new), Operands(origins)
-        self.explained: set[Source] = set()  # New concatenations whose order has been allowed for.
+        self._explained, self._unspelt = set[Source](), set[Source]()
         self._orders: dict[tuple[Source, Source], Order | Unclear] = {}
         self._compared: dict[Hashable, tuple[Order, bool] | Unclear] = {}
+
+    def allows_for(self, concatenation: Source) -> bool:
+        """Whether all that follows the order of a new concatenation has been given it."""
+        pinned = (axis for space in self.new.fixed for axis in self.new.follows.get(space, ()))
+        is_pinned = any(axis.whole is concatenation for axis in pinned)
+        return concatenation in self._explained - self._unspelt and not is_pinned
 
     def order(self, old: Source, new: Source, size: int) -> Order:
         key = self.old.find(old), self.new.find(new)
@@ -99,6 +105,8 @@ class Channels:
         if ours != theirs:
             if (ours and theirs) or (old in self.old.divided and new in self.new.divided):
                 raise Unclear("its channels are regrouped in another way, by unknown sizes")
+        if self.old.reorderings(old) != self.new.reorderings(new):
+            raise Unclear("its channels are looked up, or put, in another order")
         for was_opaque in (False, True):
             before = self.old.layouts.get((old, was_opaque), set())
             after = self.new.layouts.get((new, not was_opaque), set())
@@ -144,6 +152,7 @@ class Channels:
         if failures and pieces[0] != pieces[1] and all(pieces):
             raise Unclear("what it reads is concatenated from other pieces, of unknown sizes")
         if len(failures) == 2 and failures[0] == failures[1]:
+            self._unspelt.update(digit.source for digit in new.digits)
             return None, False
         if any(failures):
             raise Unclear("the positions that it reads are flattened in another order")
@@ -162,7 +171,7 @@ class Channels:
             frozenset((twins[s], order[i] if (order := inner[s]) else i) for s, i in element)
             for element in spelt[1]
         ]
-        self.explained.update(source for strand in twins for source, _ in strand.route)
+        self._explained.update(source for strand in twins for source, _ in strand.route)
         if wanted == list(map(frozenset, spelt[0])):
             return None, True
         if len(places) != size or places.keys() != set(wanted):
@@ -188,6 +197,9 @@ def _by_marks(olds: set[Mark], news: set[Mark], size: int) -> Order:
         for mark in marks:
             found[mark.role, mark.size].add(mark.stride)
     placed = [{key for key in side if key[0].startswith(PLACED)} for side in strides]
+    if placed[0] != placed[1]:
+        if any(strides[0][key].isdisjoint(strides[1][key]) for key in placed[0] & placed[1]):
+            raise Unclear("its channels become positions in another way")
     for side, keys in zip(strides, placed) if placed[0] != placed[1] else ():
         for key in keys:  # They end up in other places altogether, which is no mere reordering.
             del side[key]

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 from glob import escape
-from itertools import chain
+from itertools import chain, repeat
 
 from ckptfix.matching.alignment import Alignment
 from ckptfix.matching.answers import ROOT
@@ -18,7 +18,12 @@ from ckptfix.matching.orders import lost_orders
 from ckptfix.matching.paths import ancestors
 from ckptfix.matching.stock import Stock
 from ckptfix.matching.view import View
-from ckptfix.matching.wording import exchanged_unseen, reordered_unseen, untold_slices
+from ckptfix.matching.wording import (
+    exchanged_astray,
+    exchanged_unseen,
+    reordered_unseen,
+    untold_slices,
+)
 from ckptfix.model import Gap
 from ckptfix.plan import Answers, Note, Question
 
@@ -155,12 +160,16 @@ def about_moves(alignment: Alignment) -> Iterator[Question]:
             tuple(link.old.stock.key for link in links),
             tuple(link.new.stock.key for link in links),
         )
-    for pairs in exchanged_unseen(alignment):
+    contested = {link.new for links in alignment.verdict.contested for link in links}
+    astray = (x for x in exchanged_astray(alignment) if contested.isdisjoint(b.new for _, b in x))
+    for pairs, code in chain(
+        zip(exchanged_unseen(alignment), repeat("code that cannot be followed")),
+        zip(astray, repeat("code that was rewritten")),
+    ):
         moved = [(source.old.stock, target.new.stock) for source, target in pairs]
         olds, news = (tuple(each.key for each in side) for side in zip(*moved))
         yield Question(
-            f"names may have been exchanged: in code that cannot be followed, {news[0]} now "
-            f"stands where {olds[0]} stood",
+            f"names may have been exchanged: in {code}, {news[0]} now stands where {olds[0]} stood",
             locate(moved[0][1].where),
             (_maps(moved), _maps((x.old.stock, x.new.stock) for _, x in pairs)),
             olds,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from ckptfix.errors import Locator, Position
 from ckptfix.matching import suspicions
@@ -12,6 +13,7 @@ from ckptfix.matching.arrangement import Piece, assemble, sliced
 from ckptfix.matching.judging import Link
 from ckptfix.matching.labels import Level
 from ckptfix.matching.operands import Unclear
+from ckptfix.matching.partners import Partners
 from ckptfix.matching.stock import Stock
 from ckptfix.plan import Rule
 from ckptfix.plans.simplify import Simplifier
@@ -80,6 +82,10 @@ class Drafter:
         self.alignment, self.draft = alignment, Draft()
         self.old, self.new = alignment.old.held, alignment.new.held
 
+    @cached_property
+    def _partners(self) -> Partners:
+        return Partners(self.alignment.every_link(), self.alignment.channels)
+
     def write(self) -> Draft:
         alignment = self.alignment
         for stock in alignment.new.stocks:
@@ -114,7 +120,10 @@ class Drafter:
         try:
             before, after = self.alignment.old.sites.of_part, self.alignment.new.sites.of_part
             suspicions.check(link, before.get(link.old, ()), after.get(link.new, ()))
-            return Piece(link, stock.recipe, self._shape(stock), self.alignment.channels)
+            piece = Piece(link, stock.recipe, self._shape(stock), self.alignment.channels)
+            if self._partners.are_crossed(link, piece.axes or {}):
+                raise Unclear("two of its axes, which are as long, have traded roles")
+            return piece
         except Unclear:
             if link.basis != "answer":
                 raise

@@ -174,11 +174,10 @@ class Judge:
         worst_move = max(each.worst for each in moving.values())
         worst_stay = max(each.worst for each in staying.values())
         gains = [_weight(b) - _weight(a) for a, b in sides]
+        own = [self._goes_on_alike(p, moves[p]) - self._goes_on_alike(p, stays[p]) for p in staying]
         if worst_move <= Level.OUTLINE and worst_move < worst_stay and min(gains, default=0) >= 0:
-            return "move"
-        gains += [
-            self._goes_on_alike(p, moves[p]) - self._goes_on_alike(p, stays[p]) for p in staying
-        ]
+            return "move" if sum(own) >= 0 else "ask"  # Each may have kept its activation.
+        gains += own
         # A dilation or a pool's size tells branches apart better than their order does.
         gains += [a <= Level.SCALARS and b == Level.KINDS for a, b in sides]
         leans = sum(gains) >= 0 and max(gains) > 0

@@ -48,7 +48,7 @@ def _reordered(alignment: Alignment) -> Iterator[tuple[Node, bool, str]]:
     for node, source, keys in _concatenations(alignment.new, alignment.origins[1]):
         known = orders.get(frozenset(keys))
         if known and keys not in known:
-            yield node, source in alignment.channels.explained, "the concatenation"
+            yield node, alignment.channels.allows_for(source), "the concatenation"
 
 
 def _flattened_otherwise(alignment: Alignment) -> Iterator[tuple[Node, bool, str]]:

@@ -8,8 +8,9 @@ that order.
 from __future__ import annotations
 
 import math
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 from itertools import groupby, product
 from typing import NamedTuple
@@ -24,10 +25,14 @@ from ckptfix.dataflow.axes import (
     parts_of_channels,
     placed,
 )
-from ckptfix.dataflow.graph import LAYOUT, Depends, Node
+from ckptfix.dataflow.graph import LAYOUT, Depends, Node, in_order
 from ckptfix.dataflow.sizes import resolve, same
+from ckptfix.dataflow.tensor import Tensor
 from ckptfix.matching.groups import Groups
 from ckptfix.matching.rewrites import Graph
+
+# The frameworks' own functions that move elements, as far as they are not followed.
+_MOVES = re.compile(r"^(?:torch|mindspore|paddle)\b.*(?:stack|split|shuffle|rot90|strided|kron)")
 
 
 class Strand(NamedTuple):
@@ -87,8 +92,11 @@ class Spaces:
             known = self.follows[self.find(source)]
             if not any(axis.equals(each) for each in known[-8:]):
                 known.append(axis)
-        outputs = [each for entry in graph.flow.entries[:1] for each in entry.outputs[:2]]
-        returned = [mark for _, node in outputs for mark in placed(node.axes)]
+        outputs = [node for entry in graph.flow.entries[:1] for _, node in entry.outputs]
+        returned = [mark for node in outputs[:2] for mark in placed(node.axes)]
+        for node in outputs[2:]:  # Some only repeat others, as a list of hidden states does.
+            known_sources = {mark.source for mark in returned}
+            returned += [mark for mark in placed(node.axes) if mark.source not in known_sources]
         self.marks: dict[Source, set[Mark]] = defaultdict(set)
         for mark in (
             *graph.marks,
@@ -149,6 +157,28 @@ class Spaces:
                 for source in node.detail or ():
                     lost[self.find(source)].add(shape)
         return lost
+
+    def _leading(self, space: Source) -> Iterator[Source]:
+        """The sources of all the axes that a space follows."""
+        return (source for axis in self.follows.get(space, ()) for source in _sources_in(axis))
+
+    def reorderings(self, space: Source) -> set[Hashable]:
+        """What puts its channels, or those that it follows, in an order that is not followed."""
+        if not self._reordered:
+            return set()
+        spaces = {space, *map(self.find, self._leading(space))}
+        return {how for each in spaces for how in self._reordered.get(each, ())}
+
+    @cached_property
+    def _reordered(self) -> dict[Source, set[Hashable]]:
+        weights = (axis.whole for x in self.graph.recorded if x.op == "weight" for axis in x.axes)
+        followed = set(in_order(filter(None, weights), lambda x: self._leading(self.find(x))))
+        found = defaultdict[Source, set[Hashable]](set)
+        for node in (each for each in self.graph.recorded if each.depends is Depends.INPUTS):
+            for axes, how in _reorderings(node, followed):
+                for digit in (digit for axis in axes for digit in axis.digits):
+                    found[self.find(digit.source)].add(how)
+        return found
 
     def blindly_regrouped(self, space: Source) -> set[tuple[object, ...]]:
         """The shapes that its channels are given where they cannot be followed any further."""
@@ -218,7 +248,8 @@ class Spaces:
         lacking = sum(not isinstance(each, int) for each in sizes)
         rest = size - sum(each for each in sizes if isinstance(each, int))
         if lacking > 1 or (rest and not lacking):
-            raise LookupError
+            orders = (order_of(axis.digits) for _, axis in source.members)
+            raise LookupError(*sorted({each for each in orders if list(each) != sorted(each)}))
         spelt: list[Element] = []
         for number, ((_, axis), length) in enumerate(zip(source.members, sizes, strict=True)):
             inner, length = (*route, (source, number)), length if isinstance(length, int) else rest
@@ -228,11 +259,32 @@ class Spaces:
         return spelt
 
 
+def _sources_in(axis: Axis) -> Iterator[Source]:
+    for source in (digit.source for digit in axis.digits):
+        yield source
+        for inner in [source.picked[0]] if source.picked else (x for _, x in source.members):
+            yield from _sources_in(inner)
+
+
+def _reorderings(node: Node, followed: set[Source]) -> Iterator[tuple[Sequence[Axis], Hashable]]:
+    if node.op == "gather" and not any(each.depends for each in node.inputs[1:]):
+        yield node.axes[node.detail.start :][:1], tuple(map(_spelt, node.inputs[1:]))
+    elif node.op == "pick" and (source := node.axes[node.arguments[0]].whole) and source.picked:
+        parent, indices = source.picked
+        if source not in followed and list(indices) != sorted(indices):
+            yield [parent], tuple(indices)
+    elif node.is_opaque and _MOVES.search(node.op):
+        yield [axis for each in node.inputs for axis in each.axes], node.op
+
+
+def _spelt(constant: Node) -> Hashable:
+    if isinstance(values := Tensor(constant).tolist(), list):
+        return repr(values)
+    return tuple((node.op, node.arguments) for node in in_order([constant], lambda x: x.inputs))
+
+
 def _is_learned(axis: Axis) -> bool:
-    sources = [digit.source for digit in axis.digits]
-    inner = [each for source in sources for _, each in source.members]
-    inner += [source.picked[0] for source in sources if source.picked]
-    return any(source.learned for source in sources) or any(map(_is_learned, inner))
+    return any(source.learned for source in _sources_in(axis))
 
 
 def _known(size: object) -> int:

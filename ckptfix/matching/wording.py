@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import cache
+from itertools import combinations
 
 from ckptfix.dataflow.graph import Node
 from ckptfix.matching.alignment import Alignment
@@ -79,14 +80,20 @@ def _slices(view: View, start: Node) -> dict[str, object]:
     return found
 
 
-def _unseen_members(alignment: Alignment) -> Iterator[tuple[dict[str, list[Link]], str, str]]:
-    """For each module, the members that no followed code uses, and its old and new code."""
+def _is_unseen(link: Link) -> bool:
+    """Whether no followed code uses it."""
+    info = link.new.stock.info
+    return link.sites[1].node.is_opaque if link.sites else not info or info.parameter
+
+
+def _members(
+    alignment: Alignment, is_wanted: Callable[[Link], bool]
+) -> Iterator[tuple[dict[str, list[Link]], str, str]]:
+    """For each module whose code changed, some links by member, and its old and new code."""
     members: dict[str, dict[str, list[Link]]] = defaultdict(lambda: defaultdict(list))
     for link in alignment.every_link():
-        info = link.new.stock.info
-        is_unseen = link.sites[1].node.is_opaque if link.sites else not info or info.parameter
         path = link.new.stock.path
-        if is_unseen and link.basis != "answer" and path == link.old.stock.path:
+        if is_wanted(link) and link.basis != "answer" and path == link.old.stock.path:
             for owner in ancestors(path):
                 members[owner][path[len(owner) :].lstrip(".").partition(".")[0]].append(link)
     for owner, named in members.items():
@@ -97,7 +104,7 @@ def _unseen_members(alignment: Alignment) -> Iterator[tuple[dict[str, list[Link]
 
 def reordered_unseen(alignment: Alignment) -> Iterator[tuple[Link, str]]:
     """Members that no followed code uses, in a method that now cuts or joins in another order."""
-    for named, before, after in _unseen_members(alignment):
+    for named, before, after in _members(alignment, _is_unseen):
         known = _arrangements(before)
         unordered = [sorted(line) for line in known]
         for method in re.split(r"\bdef ", after):
@@ -114,7 +121,7 @@ def _arrangements(code: str) -> set[tuple[str, ...]]:
 def exchanged_unseen(alignment: Alignment) -> Iterator[list[tuple[Link, Link]]]:
     """Members that no followed code uses, and whose names have traded places in their class."""
     contexts = cache(_contexts)
-    for named, *codes in _unseen_members(alignment):
+    for named, *codes in _members(alignment, _is_unseen):
         if len(named) > 1:
             before, after = (contexts(code, frozenset(named)) for code in codes)
             former = {context: name for name, context in before.items()}
@@ -127,6 +134,22 @@ def exchanged_unseen(alignment: Alignment) -> Iterator[list[tuple[Link, Link]]]:
             ]
             if pairs:
                 yield pairs
+
+
+def exchanged_astray(alignment: Alignment) -> Iterator[list[tuple[Link, Link]]]:
+    """Like members that have lost their neighbours, and are now mentioned in the other order."""
+    astray = _members(alignment, lambda link: bool(link.sites) and link.level is Level.NONE)
+    for named, *codes in astray:
+        before, after = (_ATTRIBUTE.findall(code) for code in codes)
+        for first, second in combinations([x for x in named if x in before and x in after], 2):
+            orders = {each.index(first) < each.index(second) for each in (before, after)}
+            ours, theirs = named[first], named[second]
+            if len(orders) > 1 and _kinds(ours) == _kinds(theirs):
+                yield [*zip(ours + theirs, theirs + ours, strict=True)]
+
+
+def _kinds(links: list[Link]) -> list[object]:
+    return [(link.new.shape, link.sites and link.sites[1].kind) for link in links]
 
 
 def _shapes(links: list[Link]) -> list[object]:

@@ -11,7 +11,7 @@ from ckptfix.model import Model
 
 
 class _Wiring(NamedTuple):
-    values: set[int]  # A hash of how each is computed, but for the steps.
+    results: list[tuple[str, int]]  # With a hash of how each is computed, but for the steps.
     steps: set[tuple[str, int]]  # What is done to each element of a value alone, as an activation.
 
 
@@ -19,7 +19,7 @@ def is_plainly_same(old: Model, new: Model) -> bool:
     if holdings(old) != holdings(new):
         return False
     before, after = _wiring(old), _wiring(new)
-    if before is None or after is None or before.values != after.values:
+    if before is None or after is None or before.results != after.results:
         return False
     # Activations that trade places are the same program as layers that do.
     kinds = [Counter(kind for kind, _ in each.steps) for each in (before, after)]
@@ -54,4 +54,5 @@ def _wiring(model: Model) -> _Wiring | None:
     used = {identity for node, identity in flow.identities.items() if node in hashes}
     if any(model.tensors[key].identity not in used for key in model.parameters):
         return None
-    return _Wiring({value for node, value in hashes.items() if node.depends}, steps)
+    results = [(name, hashes[node]) for entry in flow.entries for name, node in entry.outputs]
+    return _Wiring(results, steps)

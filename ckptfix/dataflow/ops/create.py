@@ -108,7 +108,9 @@ def shaped(name: str, inputs: Sequence[Any], shape: Sequence[Any], *arguments: A
     """An operation whose result has a known shape. An `Axis` in it keeps an operand's order."""
     nodes = [as_tensor(each).node for each in inputs if each is not None]
     axes = [each if isinstance(each, Axis) else new_axis(each) for each in shape]
-    return make(name, nodes, axes, *static(arguments))
+    gone = [[each for each in node.axes if each not in axes] for node in nodes]
+    marks = [mark for slot, each in enumerate(gone) for mark in placed(each, name, slot)]
+    return make(name, nodes, axes, *static(arguments), marks=marks)
 
 
 def item(x: Tensor, key: Any) -> Tensor:

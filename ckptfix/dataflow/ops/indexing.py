@@ -286,6 +286,8 @@ def cat(tensors: Sequence[Any], axis: int = 0) -> Tensor:
     nodes = [part.node for part in parts]
     if (folded := _space_to_depth(nodes, at)) is not None:
         return folded
+    if (folded := _phases_in_any_order(nodes, at)) is not None:
+        return folded
     joins: list[Join] = []
     lead, *others = sorted(nodes, key=lambda node: -node.depends)
     axes = list(lead.axes)
@@ -312,18 +314,33 @@ def _note_rejoined(nodes: list[Node]) -> None:
     for source in mixed:
         if source and mixed.count(source) > 1:
             source.rejoined = True
+    if len(nodes) == 2 and any(node.op == "neg" for node in nodes):  # As in a quarter turn.
+        first, second = (algebra.cut_from(node.axes[-1]) for node in nodes)
+        if first and first is second:
+            first.folded = True
+
+
+def _phase(node: Node) -> tuple[dict[int, tuple[int, int]], Node]:
+    """For each axis of `x[:, i::2, j::2]`, its start and step; and `x`."""
+    phase = {}
+    while node.op == "slice" and len(bounds := node.arguments[1]) == 4 and bounds[3] != 1:
+        phase[node.arguments[0]], node = (bounds[1], bounds[3]), node.inputs[0]
+    return phase, node
+
+
+def _phases_in_any_order(nodes: list[Node], at: int) -> Tensor | None:
+    ordered = sorted(nodes, key=lambda node: repr(sorted(_phase(node)[0].items())))
+    if ordered == nodes or not isinstance(width := nodes[0].axes[at].size, int):
+        return None
+    if (folded := _space_to_depth(ordered, at)) is None:
+        return None
+    return pick(folded, at, [ordered.index(x) * width + n for x in nodes for n in range(width)])
 
 
 def _space_to_depth(nodes: list[Node], at: int) -> Tensor | None:
     """Read a concatenation of every phase of `x[:, i::2, j::2]` as the reshape that it is."""
-    phases: list[dict[int, tuple[int, int]]] = []
-    bases = set()
-    for node in nodes:
-        phases.append({})
-        while node.op == "slice" and len(bounds := node.arguments[1]) == 4 and bounds[3] != 1:
-            phases[-1][node.arguments[0]] = (bounds[1], bounds[3])
-            node = node.inputs[0]
-        bases.add(node)
+    phases, origins = zip(*map(_phase, nodes), strict=True)
+    bases = set(origins)
     base = bases.pop()
     strided = phases[0].keys()
     if not bases and len(strided) > 1 and at - len(base.axes) in strided:

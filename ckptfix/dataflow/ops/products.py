@@ -7,7 +7,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from ckptfix.dataflow import sizes
-from ckptfix.dataflow.axes import PLACED, UNIT, Axis, Join, join, new_axis, parts_of_channels
+from ckptfix.dataflow.axes import (
+    PLACED,
+    UNIT,
+    Axis,
+    Join,
+    join,
+    new_axis,
+    parts_of_channels,
+    placed,
+)
 from ckptfix.dataflow.graph import FIRM, OPAQUE, Depends, Node, recording
 from ckptfix.dataflow.ops.elementwise import Axes, affine, meet, pointwise, reduce, softmax
 from ckptfix.dataflow.ops.layout import permute, repeat_each, reshape, squeeze, transpose
@@ -74,9 +83,11 @@ def reduction(name: str, x: Any, axes: Axes = None, keep: bool = False) -> Tenso
     """`sum`, `mean` and the like. `(a * b).sum(axes)` is read as the product that it is."""
     x = as_tensor(x)
     result, node = reduce(name, x, axes, keep), x.node
-    if (name, node.op, node.depends) != ("sum", "mul", Depends.INPUTS) or node.guessed >= OPAQUE:
+    if (name, node.op, node.depends) != ("sum", "mul", Depends.INPUTS):
         return result
     gone, (a, b) = result.node.arguments, node.inputs
+    if node.guessed >= OPAQUE and not all(node.axes[at].has_channels for at in gone):
+        return result
     labels = [[at for at in range(-len(n.axes), 0) if n.axes[at].digits] for n in (a, b)]
     if a is b or not all(n.depends and set(gone) <= set(own) for n, own in zip((a, b), labels)):
         return result
@@ -243,19 +254,23 @@ def pool(
     if rounds_down or static(strides) == (1,) * count:
         windows = zip(axes[-count:], range(count), kernels, strides, paddings, strict=True)
         space = [_slid(*window, 1) for window in windows]
-    settings = static((kernels, strides, paddings))
-    return make(name, (x.node,), (*axes[:-count], *space), *settings, across=space)
+    return _over_space(name, x, space, static((kernels, strides, paddings)))
+
+
+def _over_space(name: str, x: Tensor, space: list[Axis], settings: Sequence[Any]) -> Tensor:
+    kept, gone = x.node.axes[: -len(space)], x.node.axes[-len(space) :]
+    return make(name, (x.node,), (*kept, *space), *settings, across=space, marks=placed(gone, name))
 
 
 def resize(name: str, x: Any, shape: Sequence[Any], *arguments: Any) -> Tensor:
     """Give the last axes new sizes (None if unknown): `interpolate`, `adaptive_avg_pool`."""
     x = as_tensor(x)
-    axes, count = x.require_rank(len(shape) + 2, exactly=False), len(shape)
+    count = len(shape)
+    x.require_rank(count + 2, exactly=False)
     if name.startswith("adaptive") and static(shape) == (1,) * count:
         return reduce("mean" if "avg" in name else "max", x, list(range(-count, 0)), keep=True)
     space = [new_axis(size, tag=f"space{n}") for n, size in enumerate(shape)]
-    settings = static((shape, *arguments))
-    return make(name, (x.node,), (*axes[:-count], *space), *settings, across=space)
+    return _over_space(name, x, space, static((shape, *arguments)))
 
 
 def attention(query: Any, key: Any, value: Any, mask: Any = None, scale: Any = None) -> Tensor:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 from ckptfix.dataflow import ops
 from ckptfix.dataflow.tensor import Tensor, as_tensor
 from ckptfix.frameworks.common.tables import Function, defined_in, listed, operations, spread
+
+MOST_CELLS = 100_000  # Of a triangle whose indices are listed.
 
 
 def _filled(value: Any) -> Function:
@@ -52,6 +56,21 @@ def logspace(start: Any, end: Any, steps: Any, base: Any = 10.0) -> Tensor:
 
 def eye(n: Any, m: Any = None) -> Tensor:
     return ops.constant("eye", (n, n if m is None else m))
+
+
+def tril_indices(row: Any, col: Any, offset: Any = 0) -> Tensor:
+    return _cells(row, col, lambda at, column: column - at <= offset)
+
+
+def triu_indices(row: Any, col: Any, offset: Any = 0) -> Tensor:
+    return _cells(row, col, lambda at, column: column - at >= offset)
+
+
+def _cells(rows: Any, columns: Any, is_taken: Callable[[int, int], bool]) -> Tensor:
+    if not (isinstance(rows, int) and isinstance(columns, int) and rows * columns <= MOST_CELLS):
+        return ops.constant("cells", (2, None), is_taken(1, 0), is_taken(0, 0), is_taken(0, 1))
+    cells = [each for each in product(range(rows), range(columns)) if is_taken(*each)]
+    return as_tensor([[each[n] for each in cells] for n in (0, 1)])
 
 
 def randint(*args: Any, size: Any = None, low: Any = 0, high: Any = None) -> Tensor:

@@ -99,6 +99,22 @@ def vstack(tensors: Any) -> Tensor:
     return ops.cat([_at_least(2)(each) for each in tensors])
 
 
+def column_stack(tensors: Any) -> Tensor:
+    columns = (as_tensor(each) for each in tensors)
+    return ops.cat(
+        [x if x.rank_is_guessed or x.rank > 1 else ops.unsqueeze(x, 1) for x in columns], 1
+    )
+
+
+def _splitting(axis: int) -> Function:
+    return lambda input, cuts: tensor_split(input, cuts, axis)
+
+
+def hsplit(input: Any, indices_or_sections: Any) -> Any:
+    x = as_tensor(input)
+    return tensor_split(x, indices_or_sections, int(x.rank_is_guessed or x.rank > 1))
+
+
 def split(tensor: Any, split_size_or_sections: Any = None, dim: Any = 0, **named: Any) -> Any:
     lengths = next(iter(named.values()), split_size_or_sections)
     return ops.split(tensor, lengths, dim)
@@ -294,6 +310,8 @@ SHAPING = operations(
             "ravel": flatten,
             "concat concatenate": cat,
             "row_stack": vstack,
+            "vsplit": _splitting(0),
+            "dsplit": _splitting(2),
             "split_with_sizes": split,
             "take_along_dim": lambda input, indices, dim: gather(input, dim, indices),
             "argwhere": nonzero,

@@ -1,0 +1,150 @@
+"""Channels that change their order under the same keys, on the way to where they are used."""
+
+import pytest
+
+from tests.matching.edits import model
+
+ROWS, TOKENS, IMAGE = (3, 4), (2, 6, 4), (2, 4, 4, 4)
+PAIR = "a=L(), b=L()"
+LEVELS = "torch.cat([s.box(f){} for f in (x, F.max_pool2d(x, 2))], 1)"
+ANCHOR_FIRST = ".permute(0, 2, 3, 1).reshape(x.shape[0], -1, 4)"
+ANCHOR_LAST = ".unflatten(1, (4, 3)).permute(0, 3, 4, 2, 1).reshape(x.shape[0], -1, 4)"
+DECODED = "; p, q = b[..., :2], b[..., 2:].exp(); torch.cat([p - q, p + q], -1)"
+OFFSETS = "s.o(x).view(*x.shape[:2], 3, 2)", "s.o(x).view(*x.shape[:2], 2, 3).mT"
+
+# The layers, the old and the new forward, and the shapes of the inputs.
+CARRIED = {
+    "columns": (
+        f"{PAIR}, o=L(8, 2)",
+        "s.o(torch.cat([s.a(x).relu(), s.b(x).tanh()], 1))",
+        "s.o(torch.column_stack([s.b(x).tanh(), s.a(x).relu()]))",
+        ROWS,
+    ),
+    "halves": (
+        "a=L()",
+        "p, q = s.a(x).chunk(2, 1); p * q.exp()",
+        "q, p = s.a(x).hsplit(2); p * q.exp()",
+        ROWS,
+    ),
+    "frames": (
+        "a=L(), o=L(8, 2)",
+        "s.o(s.a(x).relu().reshape(x.shape[0], x.shape[1] // 2, 8))",
+        "y = s.a(x).relu(); s.o(torch.cat([y[:, 1::2], y[:, 0::2]], -1))",
+        TOKENS,
+    ),
+    "a grid": (
+        "o=L(4, 6)",
+        *(f"F.grid_sample(x[..., None], {x}, align_corners=False)" for x in OFFSETS),
+        TOKENS,
+    ),
+    "a map that is resized": (
+        "o=L(4, 6)",
+        *(f"F.interpolate({x}, scale_factor=2.0)" for x in OFFSETS),
+        TOKENS,
+    ),
+    "a third output": (
+        f"{PAIR}, o=L(4, 6)",
+        *(f"s.a(x).relu(), s.b(x), {x}" for x in OFFSETS),
+        TOKENS,
+    ),
+    "anchors on several levels": (
+        "box=nn.Conv2d(4, 12, 1)",
+        *(f"b = {LEVELS.format(x)}{DECODED}" for x in (ANCHOR_FIRST, ANCHOR_LAST)),
+        IMAGE,
+    ),
+}
+
+ROTATED = "q, k = (turn(f(x).unflatten(-1, (-1, 4)).transpose(1, 2)) for f in (s.q, s.k)); q @ k.mT"
+TURN = """
+def turn(x):
+    angles = torch.outer(torch.arange(x.shape[-2]).float(), torch.tensor([1.0, 0.1]))
+    {}
+    return x * angles.cos() + other * angles.sin()
+"""
+TRIANGLE = "i, j = torch.{}; s.o(torch.cat([s.a(x[:, 0]), (x @ x.mT)[:, i, j]], 1))"
+FIELDS = "t = torch.stack({}, 1); s.o((t[:, None] * t[:, :, None]).flatten(1, 2).mT) + s.p(t.mT)"
+
+# The layers, the old and the new forward, and a part of the question.
+ASKED = {
+    "a matrix that is looked up": (
+        "w=P(5, 4, 4)",
+        *(f"torch.einsum('ei,{x}->eo', x, s.w[k])" for x in ("eio", "eoi")),
+        "traded roles",
+    ),
+    "a bilinear form": (
+        f"{PAIR}, w=P(2, 4, 4)",
+        *(
+            f"p, q = s.a(x).relu(), s.b(x).tanh(); torch.einsum('bi,oij,bj->bo', {x})"
+            for x in ("p, s.w, q", "q, s.w, p")
+        ),
+        "exchanged",
+    ),
+    "frequencies beside an input of unknown width": (
+        "o=L(27, 4)",
+        *(
+            f"f = 2.0 ** torch.arange(4); y = ({x}).flatten(-2);"
+            "s.o(torch.cat([x, y.sin(), y.cos()], -1))"
+            for x in ("x[..., None, :] * f[:, None]", "x[..., None] * f")
+        ),
+        "another order",
+    ),
+    "another triangle": (
+        "a=L(), o=L(10, 2)",
+        *map(TRIANGLE.format, ("tril_indices(4, 4, -1)", "triu_indices(4, 4, 1)")),
+        "another order",
+    ),
+    "a flipped output": ("o=L(4, 6)", OFFSETS[0], f"{OFFSETS[0]}.flip(-1)", "another order"),
+    "coordinates that are exchanged, then decoded": (
+        "box=nn.Conv2d(4, 12, 1)",
+        *(f"b = {LEVELS.format(ANCHOR_FIRST)}{x}{DECODED}" for x in ("", "[..., [1, 0, 3, 2]]")),
+        "box",
+    ),
+    "cells that are folded": (
+        "o=L(4, 12)",
+        "rearrange(s.o(x), 'b (h w) (p q c) -> b c (h p) (w q)', h=2, p=2, q=2)",
+        "F.fold(s.o(x).mT, (4, 4), 2, stride=2)",
+        "positions",
+    ),
+    "fields that meet in pairs": (
+        f"{PAIR}, o=L(4, 3), p=L(2, 3)",
+        *map(FIELDS.format, ("[s.a(x).relu(), s.b(x).tanh()]", "[s.b(x).tanh(), s.a(x).relu()]")),
+        "another order",
+    ),
+    "names that are swapped as a lookup moves": (
+        "a=L(), u=P(4), v=P(4)",
+        "i, j = k; h = s.a(x); (h * s.u).sum(-1)[i] + (h * s.v).sum(-1)[j]",
+        "i, j = k; h = s.a(x); (h[i] * s.v).sum(-1) + (h[j] * s.u).sum(-1)",
+        "exchanged",
+    ),
+    "a function that is not followed": (
+        f"{PAIR}, o=L(8, 2)",
+        "s.o(torch.cat([s.a(x).relu(), s.b(x).tanh()], -1))",
+        "s.o(torch.dstack([s.b(x).tanh(), s.a(x).relu()]))",
+        "another order",
+    ),
+}
+
+
+@pytest.mark.parametrize(("layers", "old", "new", "shape"), CARRIED.values(), ids=CARRIED)
+def test_another_order_is_made_up_for(edit, layers, old, new, shape):
+    assert edit.carry(model(layers, old), model(layers, new), shape).changed
+
+
+@pytest.mark.parametrize(("layers", "old", "new", "words"), ASKED.values(), ids=ASKED)
+def test_an_order_that_cannot_be_made_up_for_is_a_question(edit, layers, old, new, words):
+    old, new = (model(layers, each, "x, k") for each in (old, new))
+
+    assert words in edit.asks(old, new)[0].message
+    edit.stays(old, old)
+    edit.stays(new, new)
+
+
+def test_a_single_key_head_is_not_left_behind_when_a_rotation_is_interleaved(edit):
+    halves = (
+        "a, b = x.chunk(2, -1); other, angles = torch.cat([-b, a], -1), torch.cat([angles] * 2, -1)"
+    )
+    pairs = "other = torch.stack([-x[..., 1::2], x[..., ::2]], -1).flatten(-2)"
+    pairs += "; angles = angles.repeat_interleave(2, -1)"
+    old, new = (model("q=L(4, 8), k=L()", ROTATED, above=TURN.format(x)) for x in (halves, pairs))
+
+    assert "k.weight" in edit.asks(old, new)[0].new_keys
