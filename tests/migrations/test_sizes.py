@@ -269,3 +269,53 @@ class Net(nn.Module):
 
 def test_what_only_the_first_test_shows_is_learned_and_tested_again(upgraded):
     assert "any size" in upgraded(LARGE, (*RENAME, "self.norm", "self.last"), "Net(11, 7)")
+
+
+def test_a_typed_argument_is_followed_to_its_new_name(upgraded, repository):
+    repository.write("pyproject.toml", '[tool.ckptfix]\nmodels = ["model.py::Net(6, 2)"]')
+    edit = (*RENAME, "width", "dim", "depth", "layers")
+    assert "but for" not in upgraded(LARGE, edit, "Net(5, 9)")
+
+
+NESTED = """
+class InnerConfig:
+    def __init__(self, width=8, heads=2):
+        self.width, self.heads = width, heads
+
+
+class Config:
+    def __init__(self, inner: InnerConfig = None):
+        self.inner = InnerConfig(**inner or {})
+
+
+class Net(nn.Module):
+    def __init__(self, config: Config):
+        super().__init__()
+        self.heads = config.inner.heads
+        self.stem = nn.Linear(4, 2 * config.inner.width)
+
+    def forward(self, x):
+        a, b = self.stem(x).chunk(2, -1)
+        a, b = (t.unflatten(-1, (self.heads, -1)) for t in (a, b))
+        return (a.softmax(-1) * b).flatten(-2)
+"""
+
+
+def test_a_sub_config_that_is_passed_as_a_dict_is_varied(upgraded, repository):
+    model = "model.py::Net(Config({'width': 8, 'heads': 2}))"
+    repository.write("pyproject.toml", f'[tool.ckptfix]\nmodels = ["{model}"]')
+    assert "any size" in upgraded(NESTED, RENAME, "Net(Config({'width': 15, 'heads': 5}))")
+
+
+def test_heads_in_a_sub_config_that_is_passed_as_a_dict_are_not_assumed(repository):
+    model = "model.py::Net(Config({'width': 8, 'heads': 2}))"
+    repository.write("pyproject.toml", f'[tool.ckptfix]\nmodels = ["{model}"]')
+    repository.write("model.py", NESTED)
+    repository.commit()
+    state = repository.build("Net(Config({'width': 8, 'heads': 4}))").state_dict()
+    per_head = "self.stem(x).unflatten(-1, (self.heads, 2, -1)).transpose(-2, -3).flatten(-2)"
+    repository.edit("self.stem(x).chunk(2, -1)", f"{per_head}.unbind(-2)")
+    repository.record()
+
+    with pytest.raises(ckptfix.Refusal, match="inner"):
+        ckptfix.upgrade_state_dict(state, "weight_migrations", since=0)

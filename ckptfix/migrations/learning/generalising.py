@@ -18,8 +18,9 @@ from ckptfix.analysis.arguments.values import Values
 from ckptfix.errors import BadInput, Refusal
 from ckptfix.migrations.learning import variations
 from ckptfix.migrations.learning.fitting import Unlearnable
+from ckptfix.migrations.learning.links import name_of
 from ckptfix.migrations.learning.rules import gives, learn, learn_layouts
-from ckptfix.migrations.learning.samples import Pair, Sample, name_of
+from ckptfix.migrations.learning.samples import Pair, Sample
 from ckptfix.migrations.learning.variations import Size
 from ckptfix.migrations.rules import steps
 from ckptfix.migrations.rules.expansion import Rewrite, whole_numbers

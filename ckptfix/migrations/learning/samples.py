@@ -19,10 +19,10 @@ from ckptfix.analysis.arguments.starting import Start
 from ckptfix.analysis.arguments.trials import Trial, Workshop
 from ckptfix.analysis.arguments.values import Path, Values, is_plain
 from ckptfix.analysis.program import Program
-from ckptfix.dataflow.unknown import Undecided
 from ckptfix.errors import CkptfixError, Position
 from ckptfix.matching.paths import under
 from ckptfix.migrations import wiring
+from ckptfix.migrations.learning.links import Links, name_of, own_paths, varied
 from ckptfix.migrations.rules.patterns import ANYTHING
 from ckptfix.model import Evidence, Model
 from ckptfix.plan import Answers, Plan
@@ -80,11 +80,6 @@ class Sample:
         return found.where() if found and found.where else None
 
 
-def name_of(path: Path) -> str:
-    """What `--set` calls an argument. A config object's own name is left out, as in its file."""
-    return re.sub(r"\W", "_", "_".join(path[1:] or path))
-
-
 class Pair:
     """Raises `CkptfixError` if either model cannot be built."""
 
@@ -102,26 +97,29 @@ class Pair:
         """The same pair, with one of its samples as the base."""
         other = copy(self)
         vars(other).pop("_base_names", None)
+        vars(other).pop("_typed_links", None)
         other.old = replace(self.old, trial=sample.old)
         other._new, other.base = replace(self._new, trial=sample.new), sample
         return other
 
     def _sample(self, old: Trial, new: Trial) -> Sample:
-        values = {x.path: self.form.value(old.values, x.path) for x in self.form.leaves(old.values)}
+        values = {
+            p: self.form.value(old.values, p) for p in own_paths(replace(self.old, trial=old))
+        }
         plain = {name_of(path): value for path, value in values.items() if is_plain(value)}
         return Sample(old, new, plain, (self.old.shop, self._new.shop))
 
     @cached_property
     def _links(self) -> dict[Path, Path]:
         """The new model's argument for each of the old one's."""
-        if not self._new.is_typed:
-            return {old: new for new, old in self._new.namesakes.items()}
-        news = [each.path for each in self._new.form.leaves(self._new.trial.values)]
-        by_name = {name_of(path): path for path in news}
-        return {p: by_name[name_of(p)] for p in self.form.arguments if name_of(p) in by_name}
+        return {old: new for new, old in self._new.namesakes.items()}
+
+    @cached_property
+    def _typed_links(self) -> Links:
+        return Links(self.old, self._new)
 
     def old_with(self, changes: Values) -> Trial | None:
-        return _varied(self.old, changes)
+        return varied(self.old, changes)
 
     def at(self, changes: Values) -> Sample | None:
         """Both models with other arguments, unless either fails with those."""
@@ -132,10 +130,14 @@ class Pair:
     def _build(self, changes: Values) -> Sample | None:
         if (old := self.old_with(changes)) is None:
             return None
-        linked = {self._links[path]: to for path, to in changes.items() if path in self._links}
-        new = _varied(self._new, linked)
+        if self._new.is_typed:
+            linked, may_miss = self._typed_links.carry(changes), self._typed_links.may_miss(changes)
+        else:
+            linked = {self._links[path]: to for path, to in changes.items() if path in self._links}
+            may_miss = bool(changes.keys() - self._links.keys()) and self._may_be_renamed
+        new = varied(self._new, linked)
         try:
-            if changes.keys() - self._links.keys() and self._may_be_renamed and self._effort > 0:
+            if may_miss and self._effort > 0:
                 form = self._new.form
                 found = carry(replace(self.old, trial=old), form.program, form.name, Evidence())
                 new, self._effort = found.trial, self._effort - found.shop.effort
@@ -168,13 +170,6 @@ class Pair:
     @cached_property
     def _base_names(self) -> tuple[set[str], set[str]]:
         return _names(self.base.old.model), _names(self.base.new.model)
-
-
-def _varied(instance: Instance, changes: Values) -> Trial | None:
-    try:
-        return instance.shop.vary(instance.trial, changes)
-    except Undecided:
-        return None
 
 
 def _typed(program: Program, expression: str) -> Instance:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
+from math import lcm
 from typing import Any
 
 from ckptfix.analysis.arguments import options
@@ -12,6 +13,7 @@ from ckptfix.analysis.arguments.dials import Dial, Length, Number, dials
 from ckptfix.analysis.arguments.trials import COUNT, Trial
 from ckptfix.analysis.arguments.values import Path, Values, is_integer, is_list, is_plain
 from ckptfix.dataflow.graph import in_order
+from ckptfix.migrations.learning.links import own_paths
 from ckptfix.migrations.learning.samples import Pair
 
 SIZES_EACH = 2  # Besides the base. Two points fit any line, and the third tests it.
@@ -43,7 +45,7 @@ class Size:
     def turned(self, to: int, changes: Values | None = None) -> Values:
         changes = changes or {}
         for width in self.divides:
-            changes = width.turned(ROOM * width.read(changes), changes)
+            changes = width.turned(lcm(ROOM * width.read(), width.read(changes)), changes)
         values = {**self._base, **changes}
         turned = self.dial.turned(self.pair.form, values, to)
         return {**changes, **_unshared(dict(turned))}
@@ -121,7 +123,7 @@ def _sound(pair: Pair, changes: Values) -> Trial | None:
 def sizes(pair: Pair, thresholds: Collection[tuple[str, int]]) -> list[Size]:
     """Those of single numbers come first, and then the lengths of lists."""
     form, base = pair.form, pair.old.trial
-    paths = [each.path for each in form.leaves(base.values) if not each.inherited]
+    paths = own_paths(pair.old, inherited=False)
     every = sorted(dials(form, base.values, paths), key=lambda each: isinstance(each, Length))
     found = [
         Size(pair, dial, [n for word, n in sorted(thresholds) if word == dial.paths[0][-1]])
@@ -145,10 +147,10 @@ def sizes(pair: Pair, thresholds: Collection[tuple[str, int]]) -> list[Size]:
 
 def tables(pair: Pair) -> Iterator[Path]:
     """The arguments that are dicts of numbers, which are not varied."""
-    for argument in pair.form.leaves(pair.old.trial.values):
-        value = pair.old.value(argument.path)
+    for path in own_paths(pair.old):
+        value = pair.old.value(path)
         if type(value) is dict and any(map(is_integer, value.values())):
-            yield argument.path
+            yield path
 
 
 def switches(pair: Pair, among: Collection[str] | None = None) -> Iterator[Values]:
