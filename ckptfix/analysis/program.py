@@ -30,6 +30,9 @@ class Program:
         importer = Importer(spec.files, spec.path, [Path(each).absolute() for each in roots])
         self.module = importer.load(spec.path)
         self.module.script.check_syntax()
+        self._imported: set[object] = set()  # The files whose unused imports have been read.
+        with run.anew():
+            self.module.apply_settings()
 
     def value_of(self, expression: str) -> Any:
         """What an expression means at the end of the script."""
@@ -66,15 +69,19 @@ class Program:
             if not self._fill_registries(libraries_too=bool(model.gaps)):
                 return model
         except CannotBuild:
-            if not self._fill_registries(libraries_too=True):
+            if not self._fill_registries(libraries_too=True, has_failed=True):
                 raise
         return self._build(name, make)
 
-    def _fill_registries(self, libraries_too: bool) -> bool:
+    def _fill_registries(self, libraries_too: bool, has_failed: bool = False) -> bool:
         """A lookup may have gone astray because what fills its registry has not run."""
+        modules, has_failed = self.module.importer.modules, has_failed or bool(run.failures)
         with run.anew():
-            modules = list(self.module.importer.modules.values())
-            return sum(each.register_all(libraries_too) for each in modules) > 0
+            while has_failed and (due := [x for x in modules.values() if x not in self._imported]):
+                self._imported.update(due)
+                for each in due:
+                    each.import_unused()
+            return sum(each.register_all(libraries_too) for each in list(modules.values())) > 0
 
     @with_room
     def _build(self, name: str, make: Callable[[], Any]) -> Model:

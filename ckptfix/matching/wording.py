@@ -138,7 +138,8 @@ def exchanged_unseen(alignment: Alignment) -> Iterator[list[tuple[Link, Link]]]:
 
 def exchanged_astray(alignment: Alignment) -> Iterator[list[tuple[Link, Link]]]:
     """Like members that have lost their neighbours, and are now mentioned in the other order."""
-    astray = _members(alignment, lambda link: bool(link.sites) and link.level is Level.NONE)
+    fitting = {x.new.stock.layer for x in alignment.every_link() if x.level < Level.NONE}
+    astray = _members(alignment, lambda x: bool(x.sites) and x.new.stock.layer not in fitting)
     for named, *codes in astray:
         before, after = (_ATTRIBUTE.findall(code) for code in codes)
         for first, second in combinations([x for x in named if x in before and x in after], 2):

@@ -77,7 +77,7 @@ class Survey:
             self._look_at_model(subject, is_used=True)
         if self._has_sure_break:
             return True
-        is_all = len(self.pairs) == reach.changed_names and not (self.findings or self.notes)
+        is_all = len(self.pairs) == len(reach.changes) and not (self.findings or self.notes)
         if is_all and all(reach.edited[each.new].is_local for each in parts):
             return True
         self.findings, self.pairs, self._built = [], {}, set()

@@ -5,9 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ckptfix.matching.paths import under
-from ckptfix.migrations.learning.layouts import POSITIONAL
 from ckptfix.migrations.learning.samples import Sample
-from ckptfix.migrations.rules.patterns import ANYTHING
+from ckptfix.migrations.rules.patterns import ANYTHING, POSITIONAL
 from ckptfix.plan import Note, Plan, Question
 from ckptfix.recipes import Take, sources
 

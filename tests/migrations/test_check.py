@@ -376,6 +376,66 @@ def test_in_a_long_file_the_edited_class_settles_what_it_can(repository):
     assert broken(repository) == []
 
 
+@pytest.mark.parametrize("line", ["SETTINGS['bias'] = False", "set_bias(False)"])
+def test_a_setting_of_another_file_reaches_the_model(repository, line):
+    library = """
+    SETTINGS = {"bias": True}
+
+    def set_bias(value):
+        SETTINGS["bias"] = value
+
+    def dense():
+        return nn.Linear(2, 2, bias=SETTINGS["bias"])
+    """
+    model = """
+    from library import SETTINGS, dense, set_bias
+    pass
+
+    class Net(nn.Sequential):
+        def __init__(self):
+            super().__init__(dense())
+    """
+    repository.write("library.py", library)
+    repository.write("model.py", model)
+    repository.commit()
+    repository.edit("pass", line)
+
+    assert broken(repository) == ["model.py::Net"]
+
+
+@pytest.mark.parametrize("line", ["import necks.small", "from necks import small"])
+def test_a_registry_is_filled_by_an_import_that_is_not_used(repository, line):
+    registering = """
+    from registry import KINDS
+
+    def register(cls):
+        KINDS[cls.__name__] = cls
+
+    @register
+    class Small(nn.Linear):
+        pass
+    """
+    model = f"""
+    {line}
+    from registry import KINDS
+
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.neck = KINDS["Small"](2, 2)
+
+        def forward(self, x):
+            return self.neck(x)
+    """
+    repository.write("registry.py", "KINDS = {}")
+    repository.write("necks/small.py", registering)
+    repository.write("model.py", model)
+    repository.commit()
+    repository.edit("self.neck", "self.pyramid")
+
+    assert broken(repository) == ["model.py::Net"]
+
+
 def test_a_model_that_a_branch_added_and_then_changed(repository):
     repository.write("README", "")
     repository.commit()

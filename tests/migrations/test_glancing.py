@@ -21,9 +21,11 @@ class Pool(nn.Module):
         return x - x.mean(-1, keepdim=True)
 
 class Cell(nn.Module):
+    has_bias = True
+
     def __init__(self, width):
         super().__init__()
-        self.fc = nn.Linear(width, width)
+        self.fc = nn.Linear(width, width, self.has_bias)
 
     def forward(self, x):
         return self.fc(x).tanh()
@@ -46,23 +48,26 @@ class Net(nn.Module):
         self.right = Block(3, width)
         self.pool = Pool()
         self.blocks = nn.Sequential(Block(2 * width, width, Cell), Block(width, width))
+        self.head = nn.Linear(width, width)
         self.gain = nn.Parameter(torch.ones(self.blocks[1].width))
         self.normed = normed
         self.apply(self.prepare)
         convert(self.blocks)
+        convert(self.pool, True)
 
     def prepare(self, module):
         if isinstance(module, nn.Linear):
-            nn.init.zeros_(module.bias)
+            nn.init.zeros_(module.weight)
             if self.normed:
                 nn.utils.weight_norm(module)
 
     def forward(self, x):
         left, right = self.left(x), self.right(x)
         x = torch.cat([left.sigmoid(), right], -1)
-        return self.gain * self.blocks(self.pool(x))
+        return self.gain * self.head(self.blocks(self.pool(x)))
 """
 WALK = "[nn.utils.weight_norm(x) for x in self.modules() if isinstance(x, nn.Linear)]"
+HOOK = "self.register_state_dict_post_hook(lambda _, x, *rest: x.__delitem__('right.a.bias'))"
 BREAKS = {
     "a part is renamed": ("self.left", "self.first"),
     "a list is renamed": ("self.blocks", "self.stages"),
@@ -76,17 +81,27 @@ BREAKS = {
     "a walk gets another argument": ("convert(self.blocks)", "convert(self.blocks, True)"),
     "a walk reads another default": ("normed=False", "normed=True"),
     "a walk's callback changes": ("if self.normed", "if not self.normed"),
+    "a walk gets another target": ("convert(self.pool, True)", "convert(self.right, True)"),
+    "a class attribute that a part reads": ("self.left =", "Cell.has_bias = False; self.left ="),
+    "a hook drops some keys": ("convert(self.blocks)", f"convert(self.blocks); {HOOK}"),
     "a walking function changes": ("and scaled", "and not scaled"),
 }
 HARMLESS = {
     "an activation is added": ("self.blocks(self.pool(x))", "self.blocks(self.pool(x)).tanh()"),
-    "an attribute is added": ("self.normed = normed", "self.normed, self.is_frozen = normed, 0"),
+    "an option is added": (
+        *("normed=False", "normed=False, frozen=False"),
+        *("self.normed = normed", "self.normed = normed\n        self.is_frozen = frozen"),
+    ),
     "a part without weights is renamed": ("self.pool", "self.centre"),
     "a part gets another activation": ("Block(width, width)", "Block(width, width, act=abs)"),
     "weights start otherwise": ("zeros_", "ones_"),
     "a part without weights is made first": (
         *("        self.pool = Pool()\n", ""),
         *("self.left =", "self.pool = Pool()\n        self.left ="),
+    ),
+    "a part without weights is made after a layer": (
+        *("        self.pool = Pool()\n", ""),
+        *("self.normed = normed", "self.normed = normed; self.pool = Pool()"),
     ),
 }
 
@@ -137,6 +152,14 @@ def test_unchanged_parts_are_not_built(repository, edit, code):
 
     assert done.code == code and "note" not in done.out
     assert json.loads(repository.run("check", "--format", "json").out)["notes"]
+
+
+def test_only_parts_with_weights_are_said_to_be_renamed(net):
+    net.edit("self.pool", "self.centre", "self.right", "self.second")
+
+    shown = net.run("check").out
+
+    assert "right -> second" in shown and "centre" not in shown
 
 
 def test_json_has_every_key(net):

@@ -111,12 +111,6 @@ class Function(Internal):
     def _code(self) -> str:
         return self._scope.chunk.code_of(self._stub)
 
-    def statements(self) -> list[str]:
-        """Those of its body, as they are written."""
-        chunk, node = self.definition
-        body = node.body.body if isinstance(node.body, cst.BaseSuite) else [node.body]
-        return list(map(chunk.tree.code_for_node, body))
-
     def words(self) -> set[str]:
         return set(re.findall(r"\w+", self.code()))
 

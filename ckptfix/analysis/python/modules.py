@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 _STAR = re.compile(r"import\s*\*")
 _MAIN = re.compile(r"if\s+\(?\s*(?:__name__\s*==|\"\"\s*==\s*__name__)")
 _REGISTERS = re.compile(r"^(?:@(?!dataclass|torch\.)|[\w.]*regist[\w.]*\()", re.MULTILINE)
+_PLAIN_IMPORT = re.compile(r"(?:import ([\w.]+\.)?|from [\w.]+ import )(\w+)")
+_SETS = re.compile(r"(\w+)(?:(?:\[.*\]|\.[\w.]+)\s*=[^=]|\.(?:set_\w+|update)\()|(set_\w+)\(")
 _WORD = re.compile(r"[^\W\d]\w*")
 _CHANGED = re.compile(r"([^\W\d]\w*)\s*(?:\[.*\]\s*=[^=]|\.[\w.]+\s*(?:=[^=]|\())")
 _TARGETS = re.compile(r"(?:[^=(]|\([^=]*\))*=(?!=)(?:\s*[\w.]+\s*=(?!=))*")
@@ -224,6 +226,25 @@ class Module(Namespace):
         for number in due:
             self._run(number)
         return bool(due)
+
+    def import_unused(self) -> None:
+        """Such an import is there for what it registers."""
+        for number, statement in enumerate(() if self._plugin else self.script.statements):
+            found = _PLAIN_IMPORT.fullmatch(statement.code.strip())
+            if found and len(re.findall(rf"\b{found[2]}\b", self.script.code)) == 1:
+                if found[1]:  # Only the top package is bound.
+                    self.importer.absolute(found[1] + found[2])
+                else:
+                    self.defined(found[2], number + 1, stars=False)
+
+    def apply_settings(self) -> None:
+        """Run the statements that change what the file imports, though no name needs them."""
+        index, statements = _index(self.script), self.script.statements
+        for number, statement in enumerate(statements):
+            found = not statement.defines and _SETS.match(statement.code)
+            if found and (binders := index.get(found[1] or found[2])):
+                if statements[binders[0]].code.startswith(("import ", "from ")):
+                    self._run(number)
 
     def as_mapping(self) -> Mapping[str, Any]:
         return _Globals(self)

@@ -134,6 +134,11 @@ class Script:
         return lines
 
     @cached_property
+    def code(self) -> str:
+        """Without comments and the contents of strings."""
+        return "\n".join(line.code for line in self.lines)
+
+    @cached_property
     def statements(self) -> list[Statement]:
         starts = [
             n

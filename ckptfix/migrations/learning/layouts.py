@@ -16,13 +16,12 @@ from ckptfix.migrations.learning.grouping import Grouping, Item
 from ckptfix.migrations.rules import patterns
 from ckptfix.migrations.rules.expressions import Expression
 from ckptfix.migrations.rules.layout import Counts, Layout, Line, Misfit, Reading, members_of
+from ckptfix.migrations.rules.patterns import POSITIONAL
 from ckptfix.plan import Side
 from ckptfix.plans.folding import grouped
 
 # The sizes along one axis of a pattern: by sample, and by indices too if they vary with those.
 Column = Mapping[Hashable, int]
-
-POSITIONAL = ("torch", "paddle")  # Whose optimizer state goes by the order of parameters.
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from ckptfix.errors import Position
 from ckptfix.migrations.repository.ancestry import Ancestry
-from ckptfix.migrations.repository.definitions import UNREADABLE, Definitions, Edit, module_name
+from ckptfix.migrations.repository.definitions import UNREADABLE, Definitions, module_name
+from ckptfix.migrations.repository.edits import Edit, changed_functions, edit_of
 from ckptfix.migrations.repository.git import Change, Tree
 from ckptfix.migrations.repository.settings import Settings
 
@@ -48,8 +49,9 @@ class Reach:
         self.unreadable: dict[Position, str] = {}
         self.is_complete = True  # Otherwise there are more files that build the subjects.
         self.edited: dict[Name, Edit] = {}  # The definitions whose own code differs.
-        self.changed_names = self.edited_lines = 0  # The latter of the files that hold them.
+        self.edited_lines = 0  # Of the files that hold them.
         self.reached: dict[str, Distances] = {}  # By new path.
+        self.changes: list[tuple[Definitions, Definitions, str]] = []  # Each name that differs.
         self._scripts: dict[tuple[Tree, str | None], Definitions | None] = {}
         self._is_model = Ancestry(change.new.top).may_be_model
         named = tuple(f"{each}/" for each in files) or ""  # Each is a file or a folder.
@@ -60,6 +62,7 @@ class Reach:
         ]
         self._arrivals = [new for _, new in changes if new]
         self._touched = {path for paths in changes for path in paths}
+        self._has_moves = any(old and old != new for old, new in changes)
         self._old_paths = {new: old for old, new in self._edits}
 
     def script(self, tree: Tree, path: str | None) -> Definitions | None:
@@ -85,9 +88,12 @@ class Reach:
                 names = after.unlike(before)
                 for name in names & after.statements.keys() & before.statements.keys():
                     if self._is_model(after, name) or after.is_factory(name):
-                        self.edited[Name(new, name)] = after.edit_since(before, name)
-                self.changed_names += len(names)
+                        self.edited[Name(new, name)] = edit_of(before, after, name)
+                self.changes += [(before, after, name) for name in names]
                 self.edited_lines += len(after.lines) * bool(names)
+                # Whatever is done to an imported thing may reach any model of the file.
+                if names & (before.settings | after.settings):
+                    names |= {each for each in after.statements if self._is_model(after, each)}
                 self._spread(after, dict.fromkeys(names, 0), waiting)
         while waiting:
             waiting = self._into_importers(waiting)
@@ -201,6 +207,19 @@ class Reach:
         """Whether a definition is the same in both versions, with all that it uses."""
         is_compared = self._old_paths.get(path) == path and path in self.reached
         return name not in self.reached.get(path, ()) and (is_compared or path not in self._touched)
+
+    def is_beyond(self, words: set[str]) -> bool:
+        """Whether all that changed is functions which code with these words cannot call."""
+        if self._has_moves:
+            return False
+        for before, after, name in self.changes:
+            functions, within = changed_functions(before, after, name), set(words)
+            # A method that is mentioned may call others, though it has not run.
+            for method in (x for x in after.methods(name) if x.name in words - {"__init__"}):
+                within.update(re.findall(r"self\.(\w+)", after.text_of(method)))
+            if functions is None or any(x in within or x[:2] == "__" for x in functions):
+                return False
+        return True
 
     def factories_of(self, subject: Subject) -> Iterator[Subject]:
         """Those in a class's file that may build it."""

@@ -16,6 +16,7 @@ from ckptfix.migrations.rules import expressions
 from ckptfix.migrations.rules.expressions import Values
 
 BLANK = "{}"
+POSITIONAL = ("torch", "paddle")  # Whose optimizer state goes by the order of parameters.
 ANYTHING = ".*"  # Ends the one key that stands for a module whose code could not be followed.
 
 _HOLE = re.compile(r"\{\{|\}\}|\{([^{}=]+)(?:=([^{}]*))?\}|[{}]")
