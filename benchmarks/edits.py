@@ -56,7 +56,9 @@ class ModelFile:
                 yield "model: rename a list", self._renamed(cls, {found[1]: "other"}), True
             if found := _SUPER.search(source):
                 flagged = source.replace(found[0], f"{found[0]}        self.is_frozen = False\n", 1)
-                yield f"{place}: constructor", self._replaced(cls, flagged), False
+                yield f"{place}: an attribute", self._replaced(cls, flagged), False
+                dropping = flagged.replace("is_frozen = False", "last_drop = torch.nn.Dropout()")
+                yield f"{place}: a dropout", self._replaced(cls, dropping), False
             last = _method(cls, "forward")[-1].body[-1]
             if isinstance(last, ast.Return) and isinstance(last.value, ast.Name | ast.BinOp):
                 scaled = self._source(last).replace("return ", "return 2 * ")

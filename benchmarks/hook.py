@@ -41,8 +41,8 @@ NO_MODEL = {
     "a comment in a model": ("timm/models/swin_transformer.py", "class Swin", "# .\nclass Swin"),
     "a scheduler": ("timm/scheduler/cosine_lr.py", "0.5 *", "0.25 *"),
     "an optimizer": ("timm/optim/lamb.py", "1e-6", "1e-7"),
-    "a loss": ("timm/loss/cross_entropy.py", "loss.mean()", "loss.sum()"),
     "an augmentation": ("timm/data/mixup.py", "0.5", "0.25"),
+    "a loss, which is a module": ("timm/loss/cross_entropy.py", "loss.mean()", "loss.sum()"),
 }
 
 
@@ -83,7 +83,7 @@ def times(lines: list[int], runs: int) -> None:
         text = Path(name).read_text()
         assert old in text, title
         with _staged(Path(name), text.replace(old, new) + "\n"):
-            print("{:24}{:6.3f} s, exit {}".format(title, *_timed(3 * runs)), flush=True)
+            print("{:28}{:6.3f} s, exit {}".format(title, *_timed(3 * runs)), flush=True)
     spans = defaultdict(list)
     for path, file in _model_files(*lines):
         for kind, text, breaks in file.everyday():

@@ -68,7 +68,7 @@ def _in_question(finding: Finding, seals: Seals) -> Iterator[str]:
     plan, sample = finding.plan, finding.sample
     old, new = _sealed(sample.old.model), _sealed(sample.new.model)
     asked = {key for each in plan.questions for key in (*each.old_keys, *each.new_keys)}
-    if plan.old.ties != plan.new.ties or plan.merged:
+    if len(plan.old.ties) != len(plan.new.ties) or plan.merged:
         asked.update(*plan.old.ties.items(), *plan.new.ties.items(), *plan.merged)
     yield from (side[key].call for side in (old, new) for key in asked & side.keys())
     moved = {

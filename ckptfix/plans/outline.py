@@ -119,7 +119,8 @@ class _Outliner:
         if inside == {((), ())} and not all(isinstance(recipe, Take) for recipe in recipes):
             yield from self._tensors(links, owner, base)
             return
-        if old[len(base.old) :] != new[len(base.new) :]:
+        stays = any(link.old == link.new for link in links)  # Others are then tied to it.
+        if old[len(base.old) :] != new[len(base.new) :] and not stays:
             before, after = ".".join(old[len(owner.old) :]), ".".join(new[len(owner.new) :])
             reason = Counter(link.rule.reason for link in links).most_common(1)
             yield Edit(owner, "rename", before, after, reason[0][0], ".".join(new), links[0].key)

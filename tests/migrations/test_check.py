@@ -58,6 +58,16 @@ def broken(repository, *words):
     return found
 
 
+def imported_by_check(*words):
+    code = "import sys, ckptfix.cli as c; c.main(['check', *sys.argv[1:]]); print(*sys.modules)"
+    command = [sys.executable, "-c", code, *words]
+    return set(subprocess.check_output(command, env=os.environ | ENVIRONMENT, text=True).split())
+
+
+def is_analysed(*words):
+    return "libcst" in imported_by_check(*words)
+
+
 def test_a_break_is_shown_at_its_line_with_the_next_command(project, refactors):
     project.edit(*refactors["rename"])
 
@@ -117,11 +127,21 @@ def test_when_no_model_is_touched_nothing_heavy_is_imported(project):
     project.commit()
     project.edit("rate = 1", "rate = 2", name="train.py")
     project.edit("class Net(nn.Module):", 'class Net(nn.Module):\n    """A docstring."""')
-    code = "import sys, ckptfix.cli as c; assert not c.main(['check']); print(*sys.modules)"
 
-    loaded = subprocess.check_output([sys.executable, "-c", code], env=os.environ | ENVIRONMENT)
+    assert project.run("check") == QUIET
+    assert not {"libcst", "rich", "numpy", "ckptfix.analysis.program"} & imported_by_check()
 
-    assert not {b"libcst", b"rich", b"numpy", b"ckptfix.analysis.program"} & set(loaded.split())
+
+def test_an_optimizer_is_not_followed_into_the_models_that_use_it(project):
+    project.write("optim.py", "class Lion(torch.optim.Optimizer):\n    rate = 1\n")
+    using = "    def optimizer(self):\n        return Lion(self.parameters())\n\n"
+    project.edit(
+        "class Net(nn.Module):\n", f"from optim import Lion\nclass Net(nn.Module):\n{using}"
+    )
+    project.commit()
+    project.edit("rate = 1", "rate = 2", name="optim.py")
+
+    assert not is_analysed()
 
 
 def test_a_change_is_followed_through_imports_to_the_whole_model(package):
@@ -214,25 +234,20 @@ def test_a_migration_must_match_the_code(project, refactors):
 
 
 def test_what_was_just_recorded_is_not_analysed_again(project, refactors):
-    def is_analysed():
-        code = "import sys, ckptfix.cli as c; c.main(['check', '--staged']); print(*sys.modules)"
-        loaded = subprocess.check_output([sys.executable, "-c", code], env=os.environ | ENVIRONMENT)
-        return b"libcst" in loaded.split()
-
     project.write("scratch.py", "")
     project.edit(*refactors["rename"])
     project.run("record")
     project.git("add", "model.py", "weight_migrations")
-    assert not is_analysed() and broken(project, "--staged") == []
+    assert not is_analysed("--staged") and broken(project, "--staged") == []
 
     project.edit("classifier", "other", name=f"weight_migrations/{project.migrations[0]}.json")
     project.git("add", "weight_migrations")
-    assert is_analysed() and broken(project, "--staged") == ["model.py::Net"]
+    assert is_analysed("--staged") and broken(project, "--staged") == ["model.py::Net"]
 
     project.run("record")
     project.edit(*refactors["swap"])
     project.git("add", "-A")
-    assert is_analysed() and broken(project, "--staged") == ["model.py::Net"]
+    assert is_analysed("--staged") and broken(project, "--staged") == ["model.py::Net"]
 
 
 def test_a_break_can_be_recorded_after_its_commit(project, refactors):

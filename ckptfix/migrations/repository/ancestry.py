@@ -14,11 +14,9 @@ DEEPEST = 16
 
 _FRAMEWORKS = ("torch", "mindspore", "paddle")
 _MODULES = re.compile(r"\.nn\.|(Module|Cell|Layer)\w*$")
+_TRAINING = "Callback|Error|Loader|Logger|Optimizer|Sampler|Scheduler|Trainer"
 # What training libraries offer to inherit from, besides their models.
-_EQUIPMENT = re.compile(
-    r"(Arguments|Callback|Config|DataModule|Dataset|Error|Loader|Logger|Optimizer|Sampler"
-    r"|Scheduler|Tokenizer|Trainer)$"
-)
+_EQUIPMENT = re.compile(f"(Arguments|Config|DataModule|Dataset|Tokenizer|{_TRAINING})$")
 
 
 class Ancestry:
@@ -31,6 +29,11 @@ class Ancestry:
     def _may_be_model(self, script: Definitions, name: str, depth: int = 0) -> bool:
         bases = script.bases(name) or ()
         return any(self._is_module(script, base, depth + 1, subclass=name) for base in bases)
+
+    def only_trains(self, script: Definitions, name: str) -> bool:
+        """Whether a class is of a kind from which no model takes a layer or a size."""
+        is_of_kind = any(re.search(f"({_TRAINING})$", base) for base in script.bases(name) or ())
+        return is_of_kind and not self.may_be_model(script, name)
 
     def _is_module(self, script: Definitions, dotted: str, depth: int, subclass: str = "") -> bool:
         head, dot, rest = dotted.partition(".")

@@ -97,7 +97,8 @@ class Definitions:
         return self._uses[name]
 
     def users_of(self, name: str) -> Iterator[str]:
-        return (x for x, words in self.mentions.items() if name in words and name in self.uses(x))
+        mentioning = (x for x, words in self.mentions.items() if name in words and x != name)
+        return (each for each in mentioning if name in self.uses(each))
 
     def definition(self, name: str) -> ast.AST | None:
         nested = (inner for each in self.statements.get(name, ()) for inner in _definitions(each))

@@ -17,6 +17,7 @@ from ckptfix.migrations.repository.settings import Settings
 FEW_WORDS = 40  # git looks for each word in turn, so for more it is quicker to read every file.
 FEW_FILES = 4  # A quick look follows a changed class into this many files that import it, or none.
 
+_STAR = re.compile(r"import\s*\*")
 _IMPORT = re.compile(r"\s*(?:(?:from|import)\s|\w+(?:\s+as\s+\w+)?,?\s*$)")
 
 # For each name that a change reaches, the number of model classes that lie between the two.
@@ -53,7 +54,8 @@ class Reach:
         self.reached: dict[str, Distances] = {}  # By new path.
         self.changes: list[tuple[Definitions, Definitions, str]] = []  # Each name that differs.
         self._scripts: dict[tuple[Tree, str | None], Definitions | None] = {}
-        self._is_model = Ancestry(change.new.top).may_be_model
+        self._ancestry = Ancestry(change.new.top)
+        self._is_model = self._ancestry.may_be_model
         named = tuple(f"{each}/" for each in files) or ""  # Each is a file or a folder.
         self._edits = [
             (old, new)
@@ -107,6 +109,8 @@ class Reach:
         for name, distance in waiting:
             if distance < known.get(name, distance + 1):
                 known[name] = distance
+                if self._ancestry.only_trains(script, name):
+                    continue
                 onward = distance + self._is_model(script, name)
                 news.setdefault(script.path, {})[name] = onward
                 waiting += [(x, onward) for x in script.users_of(name)]
@@ -119,13 +123,14 @@ class Reach:
         words = [*modules, *relative]
         lines = self.change.new.lines_with(words if len(words) <= FEW_WORDS else ["import"])
         lines = [(p, x) for p, x in lines if _IMPORT.match(x) and not self.settings.excludes(p)]
-        starring = {path for path, text in lines if "*" in text}
+        starring = {path for path, text in lines if _STAR.search(text)}
         nearest: Distances = {}
         for names in modules.values():
             nearest |= {name: min(d, nearest.get(name, d)) for name, d in names.items()}
         paths = self._mentioning(nearest, {path for path, _ in lines}) | starring
-        if len(paths - starring) > FEW_FILES and not (self.thorough or self.settings.models):
-            direct = {name: 0 for name, distance in nearest.items() if not distance}
+        direct = {name: 0 for name, distance in nearest.items() if not distance}
+        is_quick = not (self.thorough or self.settings.models)
+        if is_quick and len(paths - starring) > FEW_FILES and direct != nearest:
             paths = self._mentioning(direct, paths) | starring
             self.is_complete = False
         news: dict[str, Distances] = {}
