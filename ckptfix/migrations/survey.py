@@ -50,7 +50,7 @@ class Survey:
         self.findings: list[Finding] = []
         self.notes: dict[Subject, Note] = {}
         self.pairs: dict[Subject, Pair] = {}  # Those that were compared, broken or not.
-        self.samples: dict[Sample, bool] = {}  # All that were built: whether each was judged.
+        self.samples: dict[Sample, bool] = {}  # All that were compared: whether in depth.
         self._built: set[str] = set()  # Classes that were compared as parts of others.
         self._files, self._program = cache(files_of), cache(self._load)
         self.pair = cache(self._pair)
@@ -95,9 +95,7 @@ class Survey:
             new = self._program(change.new, subject.new.path)
             is_model = bool(self.reach.settings.models) or _is_model(old, subject.old.text)
             if is_model or subject.is_factory:
-                pair = Pair(old, subject.old.text, new, subject.new.text)
-                self.samples[pair.base] = False
-                return pair
+                return Pair(old, subject.old.text, new, subject.new.text)
         except Exception as error:
             if is_model or not (subject.is_factory or self.pairs):
                 self._note(subject, error)
@@ -195,6 +193,7 @@ class Survey:
             if subject in self.pairs or (pair := self.pair(subject)) is None:
                 continue
             old, new = pair.base.old, pair.base.new
+            self.samples.setdefault(pair.base, False)
             is_new_kind = _kinds(pair.base) not in kinds
             if (old.shapes != new.shapes and not reach.distance(subject)) or is_new_kind:
                 kinds.add(_kinds(pair.base))
