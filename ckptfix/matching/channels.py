@@ -91,7 +91,11 @@ class Channels:
         olds, news = self.old.follows.get(old), self.new.follows.get(new)
         marked = _by_marks(self.old.marks.get(old, set()), self.new.marks.get(new, set()), size)
         order = marked
-        if olds or news:
+        # The angles of a rotation are laid out to suit its halves.
+        is_turned = (
+            marked and self.old.tables >= {*(olds or ())} and self.new.tables >= {*(news or ())}
+        )
+        if (olds or news) and not is_turned:
             order = self._followed(olds or [along(old)], news or [along(new)], size)
             if marked and order != marked:
                 raise Unclear("its heads are laid out differently, and it follows another order")

@@ -147,4 +147,5 @@ def test_a_single_key_head_is_not_left_behind_when_a_rotation_is_interleaved(edi
     pairs += "; angles = angles.repeat_interleave(2, -1)"
     old, new = (model("q=L(4, 8), k=L()", ROTATED, above=TURN.format(x)) for x in (halves, pairs))
 
-    assert "k.weight" in edit.asks(old, new)[0].new_keys
+    edit.carry(old, new, TOKENS)
+    edit.carry(new, old, TOKENS)
