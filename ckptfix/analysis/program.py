@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +19,8 @@ from ckptfix.dataflow.unknown import Undecided, Unknown
 from ckptfix.errors import BadInput, Refusal
 from ckptfix.frameworks.base import Component
 from ckptfix.model import Model
+
+_NOT_FOUND = re.compile("KeyError|NoneType")  # What comes of a lookup in an empty registry.
 
 
 class CannotBuild(Refusal):
@@ -75,7 +78,8 @@ class Program:
 
     def _fill_registries(self, libraries_too: bool, has_failed: bool = False) -> bool:
         """A lookup may have gone astray because what fills its registry has not run."""
-        modules, has_failed = self.module.importer.modules, has_failed or bool(run.failures)
+        modules = self.module.importer.modules
+        has_failed = has_failed or any(_NOT_FOUND.search(each.reason) for each in run.failures)
         with run.anew():
             while has_failed and (due := [x for x in modules.values() if x not in self._imported]):
                 self._imported.update(due)

@@ -43,7 +43,7 @@ def glance(reach: Reach) -> Survey | None:
             )
             seals.wanted.update((old - new) + (new - old))
         for finding in survey.findings:
-            seals.wanted.update(_in_question(finding, seals))
+            seals.wanted.update(_in_question(finding), _moved_in_vain(finding, seals))
         if opened == len(seals.wanted) + len(seals.entered):
             return survey if _is_conclusive(survey) else None
     return None
@@ -63,22 +63,26 @@ def _sealed(model: Model) -> dict[str, Seal]:
     }
 
 
-def _in_question(finding: Finding, seals: Seals) -> Iterator[str]:
-    """The calls of the sealed parts that a finding concerns, but for plain moves of weights."""
+def _in_question(finding: Finding) -> Iterator[str]:
+    """The calls of the sealed parts that are asked about, or that are tied in another way."""
     plan, sample = finding.plan, finding.sample
     old, new = _sealed(sample.old.model), _sealed(sample.new.model)
     asked = {key for each in plan.questions for key in (*each.old_keys, *each.new_keys)}
     if len(plan.old.ties) != len(plan.new.ties) or plan.merged:
         asked.update(*plan.old.ties.items(), *plan.new.ties.items(), *plan.merged)
-    yield from (side[key].call for side in (old, new) for key in asked & side.keys())
-    moved = {
-        k: sources(x.recipe)[0] for k, x in plan.rules.items() if k in new and x.recipe != Take(k)
-    }
+    return (side[key].call for side in (old, new) for key in asked & side.keys())
+
+
+def _moved_in_vain(finding: Finding, seals: Seals) -> Iterator[str]:
+    """The calls of the sealed parts that have moved, and have no parameters to lose by it."""
+    new = _sealed(finding.sample.new.model)
+    recipes = ((key, rule.recipe) for key, rule in finding.plan.rules.items() if key in new)
+    moved = {key: sources(recipe)[0] for key, recipe in recipes if recipe != Take(key)}
     # Of parts that move along with their list, one that has weights will do.
     named = [key for key, source in moved.items() if key.split(".")[-2:] != source.split(".")[-2:]]
     suspects = named if any(seals.holds_parameters(new[key]) for key in moved) else moved
     kinds = {new[key].call: new[key] for key in suspects}
-    yield from (call for call, seal in kinds.items() if not seals.holds_parameters(seal))
+    return (call for call, seal in kinds.items() if not seals.holds_parameters(seal))
 
 
 def _is_conclusive(survey: Survey) -> bool:
