@@ -11,6 +11,7 @@ from collections.abc import Hashable, Iterator
 from ckptfix.dataflow.axes import COPY, PLACED, Axis, Mark, Source, along
 from ckptfix.dataflow.graph import Node
 from ckptfix.matching.operands import Operands, Origins, Unclear
+from ckptfix.matching.reorderings import Reorderings, are_shuffled
 from ckptfix.matching.rewrites import Graph
 from ckptfix.matching.spaces import Element, Spaces, Strand
 
@@ -64,6 +65,7 @@ class Channels:
 
     def __init__(self, old: Graph, new: Graph, origins: tuple[Origins, Origins]) -> None:
         self.old, self.new, self._operands = Spaces(old), Spaces(new), Operands(origins)
+        self._moves = Reorderings(self.old), Reorderings(self.new)
         self._explained, self._unspelt = set[Source](), set[Source]()
         self._orders: dict[tuple[Source, Source], Order | Unclear] = {}
         self._compared: dict[Hashable, tuple[Order, bool] | Unclear] = {}
@@ -99,6 +101,9 @@ class Channels:
             order = self._followed(olds or [along(old)], news or [along(new)], size)
             if marked and order != marked:
                 raise Unclear("its heads are laid out differently, and it follows another order")
+        tables = (x.tables.get(space, []) for x, space in zip(self._moves, (old, new)))
+        if not order and are_shuffled(*tables):
+            raise Unclear("a constant that meets its channels has another order")
         if order and (old in self.old.fixed or new in self.new.fixed):
             raise Unclear("its channels arrive in another order, which grouping or an input fixes")
         return order
@@ -109,7 +114,7 @@ class Channels:
         if ours != theirs:
             if (ours and theirs) or (old in self.old.divided and new in self.new.divided):
                 raise Unclear("its channels are regrouped in another way, by unknown sizes")
-        if self.old.reorderings(old) != self.new.reorderings(new):
+        if self._moves[0].of(old) != self._moves[1].of(new):
             raise Unclear("its channels are looked up, or put, in another order")
         for was_opaque in (False, True):
             before = self.old.layouts.get((old, was_opaque), set())
@@ -164,6 +169,8 @@ class Channels:
         if twins is None:
             if len(spelt) == 2 and all(sum(bool(x.route) for x in _strands(s)) > 1 for s in spelt):
                 raise Unclear("what it reads is concatenated from other pieces")
+            if not failures and _are_interleaved(spelt, pieces):
+                raise Unclear("the pieces that it reads are interleaved in only one of the models")
             if all(map(_orderly, spelt)) or (
                 not failures and _pattern(spelt[0]) == _pattern(spelt[1])
             ):
@@ -188,6 +195,17 @@ class Channels:
         if isinstance(old.source, Source) and isinstance(new.source, Source):
             return self.order(old.source, new.source, new.size)
         return None
+
+
+def _are_interleaved(spelt: list[list[Element]], pieces: list[int]) -> bool:
+    """Whether one axis is a concatenation, and along the other a channel comes several times."""
+    for elements, count, other in zip(spelt, pieces, pieces[::-1]):
+        first, second = (
+            [x for x in each if isinstance(x[0].source, Source)] for each in elements[:2]
+        )
+        if count < 0 and other > 1 and first and first == second:
+            return True
+    return False
 
 
 def _pattern(elements: list[Element]) -> list[int]:

@@ -19,7 +19,7 @@ from ckptfix.matching.paths import ancestors
 from ckptfix.matching.stock import Stock
 from ckptfix.matching.view import View
 from ckptfix.matching.wording import (
-    exchanged_astray,
+    exchanged_beside_change,
     exchanged_unseen,
     reordered_unseen,
     untold_slices,
@@ -160,12 +160,14 @@ def about_moves(alignment: Alignment) -> Iterator[Question]:
             tuple(link.old.stock.key for link in links),
             tuple(link.new.stock.key for link in links),
         )
-    contested = {link.new for links in alignment.verdict.contested for link in links}
-    astray = (x for x in exchanged_astray(alignment) if contested.isdisjoint(b.new for _, b in x))
+    asked = {link.new for links in alignment.verdict.contested for link in links}
     for pairs, code in chain(
         zip(exchanged_unseen(alignment), repeat("code that cannot be followed")),
-        zip(astray, repeat("code that was rewritten")),
+        zip(exchanged_beside_change(alignment), repeat("code that has also changed")),
     ):
+        if not asked.isdisjoint(targets := [target.new for _, target in pairs]):
+            continue
+        asked.update(targets)
         moved = [(source.old.stock, target.new.stock) for source, target in pairs]
         olds, news = (tuple(each.key for each in side) for side in zip(*moved))
         yield Question(

@@ -8,9 +8,8 @@ that order.
 from __future__ import annotations
 
 import math
-import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import groupby, product
 from typing import NamedTuple
@@ -25,14 +24,10 @@ from ckptfix.dataflow.axes import (
     parts_of_channels,
     placed,
 )
-from ckptfix.dataflow.graph import LAYOUT, Depends, Node, in_order
+from ckptfix.dataflow.graph import LAYOUT, Depends, Node
 from ckptfix.dataflow.sizes import resolve, same
-from ckptfix.dataflow.tensor import Tensor
 from ckptfix.matching.groups import Groups
 from ckptfix.matching.rewrites import Graph
-
-# The frameworks' own functions that move elements, as far as they are not followed.
-_MOVES = re.compile(r"^(?:torch|mindspore|paddle)\b.*(?:stack|split|shuffle|rot90|strided|kron)")
 
 
 class Strand(NamedTuple):
@@ -158,28 +153,6 @@ class Spaces:
                     lost[self.find(source)].add(shape)
         return lost
 
-    def _leading(self, space: Source) -> Iterator[Source]:
-        """The sources of all the axes that a space follows."""
-        return (source for axis in self.follows.get(space, ()) for source in _sources_in(axis))
-
-    def reorderings(self, space: Source) -> set[Hashable]:
-        """What puts its channels, or those that it follows, in an order that is not followed."""
-        if not self._reordered:
-            return set()
-        spaces = {space, *map(self.find, self._leading(space))}
-        return {how for each in spaces for how in self._reordered.get(each, ())}
-
-    @cached_property
-    def _reordered(self) -> dict[Source, set[Hashable]]:
-        weights = (axis.whole for x in self.graph.recorded if x.op == "weight" for axis in x.axes)
-        followed = set(in_order(filter(None, weights), lambda x: self._leading(self.find(x))))
-        found = defaultdict[Source, set[Hashable]](set)
-        for node in (each for each in self.graph.recorded if each.depends is Depends.INPUTS):
-            for axes, how in _reorderings(node, followed):
-                for digit in (digit for axis in axes for digit in axis.digits):
-                    found[self.find(digit.source)].add(how)
-        return found
-
     def blindly_regrouped(self, space: Source) -> set[tuple[object, ...]]:
         """The shapes that its channels are given where they cannot be followed any further."""
         return self._lost.get(space, set())
@@ -259,32 +232,15 @@ class Spaces:
         return spelt
 
 
-def _sources_in(axis: Axis) -> Iterator[Source]:
+def sources_in(axis: Axis) -> Iterator[Source]:
     for source in (digit.source for digit in axis.digits):
         yield source
         for inner in [source.picked[0]] if source.picked else (x for _, x in source.members):
-            yield from _sources_in(inner)
-
-
-def _reorderings(node: Node, followed: set[Source]) -> Iterator[tuple[Sequence[Axis], Hashable]]:
-    if node.op == "gather" and not any(each.depends for each in node.inputs[1:]):
-        yield node.axes[node.detail.start :][:1], tuple(map(_spelt, node.inputs[1:]))
-    elif node.op == "pick" and (source := node.axes[node.arguments[0]].whole) and source.picked:
-        parent, indices = source.picked
-        if source not in followed and list(indices) != sorted(indices):
-            yield [parent], tuple(indices)
-    elif node.is_opaque and _MOVES.search(node.op):
-        yield [axis for each in node.inputs for axis in each.axes], node.op
-
-
-def _spelt(constant: Node) -> Hashable:
-    if isinstance(values := Tensor(constant).tolist(), list):
-        return repr(values)
-    return tuple((node.op, node.arguments) for node in in_order([constant], lambda x: x.inputs))
+            yield from sources_in(inner)
 
 
 def _is_learned(axis: Axis) -> bool:
-    return any(source.learned for source in _sources_in(axis))
+    return any(source.learned for source in sources_in(axis))
 
 
 def _known(size: object) -> int:

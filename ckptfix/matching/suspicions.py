@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ckptfix.dataflow.graph import LAYOUT, Depends
+from ckptfix.dataflow.tensor import static
 from ckptfix.matching.judging import Link
 from ckptfix.matching.operands import Unclear
 from ckptfix.matching.sites import NEAR, Site
@@ -82,6 +83,32 @@ def _chosen_otherwise(old: Site, new: Site) -> bool:
     return len(routes) > 1 and None not in routes
 
 
+def _lookup(site: Site) -> tuple[object, list[int]] | None:
+    """The shapes in which a table is looked up and then used, and the order of axes between."""
+    steps, node = [], site.node.inputs[site.position]
+    while node.op in LAYOUT:
+        steps.append(node)
+        node = node.inputs[0]
+    if node.op != "gather" or not steps:
+        return None
+    order = [at if axis.digits else None for at, axis in enumerate(node.axes)]
+    for step in reversed(steps):
+        kept = [at for at in order if at is not None]
+        if step.op == "permute":
+            order = [order[at] for at in step.arguments]
+        elif sum(bool(axis.digits) for axis in step.axes) == len(kept):
+            order = [kept.pop(0) if axis.digits else None for axis in step.axes]
+        else:
+            return None
+    shapes = static([[x.size for x in each.axes if x.digits] for each in (node, steps[0])])
+    return shapes, [at for at in order if at is not None]
+
+
+def _is_lookup_transposed(old: Site, new: Site) -> bool:
+    before, after = _lookup(old), _lookup(new)
+    return bool(before and after and before[0] == after[0] and before != after)
+
+
 def _is_square(link: Link) -> bool:
     sizes = link.old.shape
     return len(sizes) > 1 and sizes[-1] == sizes[-2] != 1
@@ -104,6 +131,8 @@ def check(link: Link, olds: Sequence[Site], news: Sequence[Site]) -> None:
     for old, new in link.uses:
         if _chosen_otherwise(old, new):
             raise Unclear("the index that chooses its layer is worked out in another way")
+        if _is_lookup_transposed(old, new):
+            raise Unclear("what is looked up in it is transposed in only one of the models")
         if _slices_exchanged(old, new):
             raise Unclear("slices of its result have traded places")
         before, after = _spatial_order(old), _spatial_order(new)

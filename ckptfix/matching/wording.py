@@ -24,6 +24,7 @@ _ATTRIBUTE = re.compile(r"(?<=\.)\w+")
 _TOKEN = re.compile(r"\w+|\S")
 _ARRANGES = re.compile(r"cat|stack|chunk|split|unbind|permute")
 _REORDERED = "channels are cut or joined in another order, in code that cannot be followed"
+_TREATED = "its slices have traded the steps that come after them"
 _TRADED = "its slices have been reordered, and their uses do not tell which is which"
 
 
@@ -38,6 +39,17 @@ def untold_slices(alignment: Alignment) -> Iterator[tuple[Link, str]]:
                 yield link, _TRADED
     for links in by_stock.values():
         yield from ((each, _TRADED) for each in _untold(alignment, links))
+        yield from ((each, _TREATED) for each in _treated_as_another(links))
+
+
+def _treated_as_another(links: list[Link]) -> list[Link]:
+    """Like slices that now go through the very steps that another went through, as a shift."""
+    steps = [
+        [(link.new.shape, sorted(edge.label.steps for edge in site.after)) for site in link.uses[0]]
+        for link in links
+    ]
+    left = [old for old, new in steps if old != new]
+    return [link for link, (old, new) in zip(links, steps) if old != new and new in left]
 
 
 def _untold(alignment: Alignment, links: list[Link]) -> list[Link]:
@@ -120,8 +132,21 @@ def _arrangements(code: str) -> set[tuple[str, ...]]:
 
 def exchanged_unseen(alignment: Alignment) -> Iterator[list[tuple[Link, Link]]]:
     """Members that no followed code uses, and whose names have traded places in their class."""
+    return _exchanged(alignment, _is_unseen)
+
+
+def exchanged_beside_change(alignment: Alignment) -> Iterator[list[tuple[Link, Link]]]:
+    """Members that stay for want of proof, though the text suggests that they traded names."""
+    certain = alignment.judge.pairing.certain
+    yield from _exchanged(alignment, lambda x: bool(x.sites and x.sites[1] not in certain))
+    yield from _astray(alignment)
+
+
+def _exchanged(
+    alignment: Alignment, is_wanted: Callable[[Link], bool]
+) -> Iterator[list[tuple[Link, Link]]]:
     contexts = cache(_contexts)
-    for named, *codes in _members(alignment, _is_unseen):
+    for named, *codes in _members(alignment, is_wanted):
         if len(named) > 1:
             before, after = (contexts(code, frozenset(named)) for code in codes)
             former = {context: name for name, context in before.items()}
@@ -136,7 +161,7 @@ def exchanged_unseen(alignment: Alignment) -> Iterator[list[tuple[Link, Link]]]:
                 yield pairs
 
 
-def exchanged_astray(alignment: Alignment) -> Iterator[list[tuple[Link, Link]]]:
+def _astray(alignment: Alignment) -> Iterator[list[tuple[Link, Link]]]:
     """Like members that have lost their neighbours, and are now mentioned in the other order."""
     fitting = {x.new.stock.layer for x in alignment.every_link() if x.level < Level.NONE}
     astray = _members(alignment, lambda x: bool(x.sites) and x.new.stock.layer not in fitting)

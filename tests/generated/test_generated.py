@@ -49,7 +49,9 @@ def test_an_edit_without_an_answer_is_refused(folder, recipe):
     assert verdict.kind == "right" or not case.last, verdict.detail
 
 
-@pytest.mark.parametrize("seed", [10651, 10871, 10948, 11550, 12049, 13894, 14320])
+@pytest.mark.parametrize(
+    "seed", [10651, 10871, 10948, 11550, 12049, 13894, 14320, 28067, 28128, 29036]
+)
 def test_misleading_cases_are_fixed_or_asked_about(folder, seed):
     verdict = judge(make(draw(seed)), folder)
     assert verdict.kind in ("right", "asked"), verdict.detail

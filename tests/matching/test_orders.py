@@ -1,6 +1,7 @@
 """Channels that change their order under the same keys, on the way to where they are used."""
 
 import pytest
+import torch
 
 from tests.matching.edits import model
 
@@ -116,6 +117,77 @@ ASKED = {
         "i, j = k; h = s.a(x); (h[i] * s.v).sum(-1) + (h[j] * s.u).sum(-1)",
         "exchanged",
     ),
+    "a flip of what may be positions or channels": (
+        PAIR,
+        *(f"s.b(s.a(x).relu().flip({axis}))" for axis in (1, -2)),
+        "another order",
+    ),
+    "a roll before a cut": (
+        "a=L(4, 8), o=L(8, 2)",
+        *(
+            f"u, v = s.a(x){x}.chunk(2, -1); s.o(torch.cat([u.relu(), v.exp()], -1))"
+            for x in ("", ".roll(3, -1)")
+        ),
+        "another order",
+    ),
+    "a table that is transposed": (
+        "t=nn.Embedding(7, 1)",
+        *(
+            f"p = torch.arange(4); x + s.t(p[None] - p[:, None] + 3).permute{x}"
+            for x in ((2, 0, 1), (2, 1, 0))
+        ),
+        "transposed",
+    ),
+    "a constant for each channel": (
+        "a=L()",
+        *(f"(s.a(x).softmax(-1) * torch.linspace({x}, 4)).sum(-1)" for x in ("-3, 3", "3, -3")),
+        "constant",
+    ),
+    "masks that trade places": (
+        PAIR,
+        *(f"m = (torch.arange(4) + {x}) % 2; h = s.a(x); h + (1 - m) * s.b(h * m)" for x in (0, 1)),
+        "constant",
+    ),
+    "shifts that trade directions": (
+        "a=L(4, 8), o=L(8, 2)",
+        *(
+            f"_, _, _ = x.shape; u, v = s.a(x).chunk(2, -1);"
+            f"s.o(torch.cat([u.roll({n}, 1), v.roll({-n}, 1)], -1))"
+            for n in (1, -1)
+        ),
+        "traded the steps",
+    ),
+    "tokens that are read elsewhere": (
+        "t=P(1, 3, 4)",
+        *(
+            f"h = torch.cat([s.t, x], 1).tanh(); {x}"
+            for x in ("h[:, 0].exp(), h[:, 1:3]", "h[:, 2].exp(), h[:, :2]")
+        ),
+        "another order",
+    ),
+    "a kernel that is flipped": (
+        "w=P(2, 4, 3)",
+        *(f"F.conv1d(x, s.w{x})" for x in ("", ".flip(-1)")),
+        "another order",
+    ),
+    "windows for a concatenation": (
+        "a=L(), o=L(8, 2)",
+        "h = s.a(x); s.o(torch.cat([h[:, :-1], h[:, 1:]], -1))",
+        "s.o(s.a(x).unfold(1, 2, 1).flatten(2))",
+        "interleaved",
+    ),
+    "a pool over channels": (
+        "a=L(4, 6), o=L(3, 2)",
+        "s.o(s.a(x).view(-1, 2, 3).amax(1))",
+        "s.o(F.max_pool1d(s.a(x), 2))",
+        "another order",
+    ),
+    "a product of weights that is not followed": (
+        "u=P(2, 2), v=P(2, 2)",
+        "x @ torch.kron(s.u, s.v)",
+        "(s.u @ x.view(-1, 2, 2) @ s.v).flatten(1)",
+        "either way round",
+    ),
     "a function that is not followed": (
         f"{PAIR}, o=L(8, 2)",
         "s.o(torch.cat([s.a(x).relu(), s.b(x).tanh()], -1))",
@@ -137,6 +209,16 @@ def test_an_order_that_cannot_be_made_up_for_is_a_question(edit, layers, old, ne
     assert words in edit.asks(old, new)[0].message
     edit.stays(old, old)
     edit.stays(new, new)
+
+
+def test_a_head_that_is_looked_up_may_be_the_minor_axis(edit):
+    forwards = (
+        "s.o(x).view(-1, 3, 4)[torch.arange(3), k]",
+        "s.o(x).view(-1, 4, 3)[torch.arange(3), :, k]",
+    )
+    old, new = (model("o=L(4, 12)", each, "x, k") for each in forwards)
+
+    assert edit.carry(old, new, ROWS, torch.tensor([2, 0, 1])).changed
 
 
 def test_a_single_key_head_is_not_left_behind_when_a_rotation_is_interleaved(edit):

@@ -68,7 +68,8 @@ class Opaque(Unknown, Internal):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         depends = max((each.node.depends for each in ops.tensors_in((args, kwargs))), default=0)
-        if depends == Depends.INPUTS or (depends and not self.harmless and not self.blocks):
+        is_computing = run.tracing or not self.harmless  # Otherwise it sets a weight's start.
+        if depends == Depends.INPUTS or (depends and is_computing and not self.blocks):
             return ops.opaque(self.text, *self.blocks, *args, **kwargs)
         if self.harmless:
             return Opaque(f"{self.text}()", self.reason, harmless=True)

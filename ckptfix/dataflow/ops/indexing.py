@@ -12,7 +12,7 @@ from ckptfix.dataflow.axes import BATCH, COPY, UNIT, Axis, Cut, Digit, Join, Sou
 from ckptfix.dataflow.graph import LAYOUT, OPAQUE, PREDICATES, Depends, Node, recording
 from ckptfix.dataflow.ops.create import item, opaque, tensors_in
 from ckptfix.dataflow.ops.elementwise import broadcast, meet
-from ckptfix.dataflow.ops.layout import squeeze, unsqueeze
+from ckptfix.dataflow.ops.layout import permute, squeeze, unsqueeze
 from ckptfix.dataflow.sizes import Symbol, resolve, same
 from ckptfix.dataflow.tensor import Tensor, as_tensor, make, static
 from ckptfix.dataflow.unknown import Unknown
@@ -45,7 +45,7 @@ def narrow(x: Any, axis: int, start: Any = None, stop: Any = None, step: Any = N
         if chosen == range(size):
             return Tensor(x.node)
         if chosen.step < 0:
-            return pick(x, at, chosen)
+            return pick(x, axis, chosen)
         where = (at - x.rank, static(slice(chosen.start, chosen.stop, chosen.step)))
         if chosen and (made := algebra.cut(x.node.axes, at, chosen)):
             return make("slice", (x.node,), made[0], *where, detail=made[1], marks=made[2])
@@ -87,7 +87,10 @@ def pick(x: Any, axis: int, indices: Sequence[int]) -> Tensor:
     if isinstance(size, int):
         indices = tuple(index % size for index in indices)
     new = algebra.pick(old, indices) if isinstance(size, int) else new_axis(len(indices))
-    return make("pick", (x.node,), _replaced(x, at, new), at - x.rank, tuple(indices))
+    # With one axis more in front, the code would mean positions and not channels.
+    is_unsure = 0 < axis == x.rank - 1 and x.rank_is_guessed
+    axes = _replaced(x, at, new)
+    return make("pick", (x.node,), axes, at - x.rank, tuple(indices), detail=is_unsure)
 
 
 def select(x: Any, axis: int, index: Any) -> Tensor:
@@ -145,7 +148,7 @@ def gather(x: Any, axis: int, *indices: Any) -> Tensor:
             return select(x, at, known)
         if x.node.depends is not Depends.WEIGHTS or at == x.rank - 1:
             if isinstance(known, list) and all(type(each) is int for each in known):
-                return pick(x, at, known)
+                return pick(x, axis, known)
     stop = min(x.rank, at + (len(nodes[0].axes) if mask else len(nodes)))
     found = (new_axis(),) if mask else broadcast(nodes, [])
     result = make("gather", (x.node, *nodes), (*x.node.axes[:at], *found, *x.node.axes[stop:]))
@@ -153,6 +156,7 @@ def gather(x: Any, axis: int, *indices: Any) -> Tensor:
     looked_up = [each for each in x.node.axes[at:stop] if isinstance(each.size, int)]
     result.node.joins = [(each, new_axis(each.size, fixed=True)) for each in looked_up]
     result.node.detail = range(at, stop)
+    result.node.marks = algebra.placed(x.node.axes[at:stop], "gather")
     return result
 
 
@@ -180,9 +184,13 @@ def index(x: Any, key: Any) -> Tensor:
             at += 1
     if not lookups:
         return as_tensor(x)
-    if lookups[-1][0] - lookups[0][0] >= len(lookups):
-        return opaque("gather", x, [each for _, each in lookups])
-    return gather(x, lookups[0][0], *(each for _, each in lookups))
+    places, indices = zip(*lookups, strict=True)
+    if places[-1] - places[0] >= len(places):  # What is looked up then comes first.
+        order = [*places, *(n for n in range(x.rank) if n not in places)]
+        return gather(permute(x, order), 0, *indices)
+    return gather(
+        x, places[0] - x.rank * any(each is ... for each in keys[: -len(places)]), *indices
+    )
 
 
 def varied(x: Tensor) -> list[Axis]:
@@ -334,7 +342,11 @@ def _phases_in_any_order(nodes: list[Node], at: int) -> Tensor | None:
         return None
     if (folded := _space_to_depth(ordered, at)) is None:
         return None
-    return pick(folded, at, [ordered.index(x) * width + n for x in nodes for n in range(width)])
+    return pick(
+        folded,
+        at - folded.rank,
+        [ordered.index(x) * width + n for x in nodes for n in range(width)],
+    )
 
 
 def _space_to_depth(nodes: list[Node], at: int) -> Tensor | None:

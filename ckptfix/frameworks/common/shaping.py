@@ -7,6 +7,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from ckptfix.dataflow import ops, sizes
+from ckptfix.dataflow.graph import recording
 from ckptfix.dataflow.tensor import Tensor, as_tensor, make, static
 from ckptfix.frameworks.common.tables import Function, defined_in, listed, operations, spread
 
@@ -197,6 +198,8 @@ def unfold(input: Any, dimension: Any, size: Any, step: Any) -> Tensor:
     """Windows along one axis, which make a new last axis."""
     x = as_tensor(input)
     at = x.position(dimension)
+    if 0 < dimension == x.rank - 1 and x.node.axes[at].has_channels:
+        recording.misfit(x.node)  # Windows run over positions, so an axis was not counted on.
     if static(size) == static(step) != "?" and sizes.divide(x.shape[at], size) is not None:
         return ops.move_axis(ops.unflatten(x, at, (-1, size)), at + 1, -1)
     shape: list[Any] = [*x.node.axes, size]
