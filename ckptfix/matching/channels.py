@@ -167,7 +167,10 @@ class Channels:
             raise Unclear("the positions that it reads are flattened in another order")
         twins = None if failures else self._operands.twins(*map(_strands, spelt))
         if twins is None:
-            if len(spelt) == 2 and all(sum(bool(x.route) for x in _strands(s)) > 1 for s in spelt):
+            # A slice of a concatenation may hold just one of its operands.
+            fewest = 1 if all(x.whole and x.whole.picked for x in (old, new)) else 2
+            counts = [sum(bool(strand.route) for strand in _strands(each)) for each in spelt]
+            if len(counts) == 2 and min(counts) >= fewest:
                 raise Unclear("what it reads is concatenated from other pieces")
             if not failures and _are_interleaved(spelt, pieces):
                 raise Unclear("the pieces that it reads are interleaved in only one of the models")
