@@ -141,13 +141,17 @@ def about_leftovers(
             )
 
 
+def _names(old: Stock, new: Stock) -> tuple[str, str]:
+    """Their layers, unless both are tensors of one."""
+    if old.layer == new.layer and old.key != new.key:
+        return old.key, new.key
+    return old.layer or old.key, new.layer or new.key
+
+
 def about_moves(alignment: Alignment) -> Iterator[Question]:
     namesakes = alignment.judge.pairing.namesakes
     for links in alignment.verdict.contested:
-        layers = dict.fromkeys(
-            (x.old.stock.layer or x.old.stock.key, x.new.stock.layer or x.new.stock.key)
-            for x in links
-        )
+        layers = dict.fromkeys(_names(link.old.stock, link.new.stock) for link in links)
         moves = ", ".join(
             f"slices of {new} like its other ones" if old == new else f"{new} like the old {old}"
             for old, new in list(layers)[:3]

@@ -451,6 +451,36 @@ def test_a_registry_is_filled_by_an_import_that_is_not_used(repository, line):
     assert broken(repository) == ["model.py::Net"]
 
 
+def test_a_guess_at_a_config_s_field_is_no_break(repository):
+    script = """
+    from dataclasses import dataclass
+
+    @dataclass
+    class Config:
+        window: int = None
+        gain: float = None
+        biased: bool = True
+
+    class Block(nn.Module):
+        def __init__(self, width, config: Config = Config()):
+            super().__init__()
+            self.register_buffer("index", torch.arange(config.window // (width // 8)), False)
+            self.fc = nn.Linear(width, width)
+            self.gain = nn.Parameter(torch.ones(width)) if config.gain else None
+            self.biased = config.biased
+
+        def forward(self, x):
+            if self.biased:
+                x = x + 1
+            return self.fc(x)
+    """
+    repository.write("model.py", script)
+    repository.commit()
+    repository.edit("x + 1", "x + 2")
+
+    assert broken(repository) == []
+
+
 def test_a_model_that_a_branch_added_and_then_changed(repository):
     repository.write("README", "")
     repository.commit()

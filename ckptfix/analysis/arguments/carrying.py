@@ -43,6 +43,7 @@ def carry(old: Instance, program: Program, name: str, evidence: Evidence) -> Ins
     if trial is None or not trial.faults <= old.trial.faults:
         configs = configs if trial else ()
         trial = _without_false_friend(start, passed(), trial, links)
+    _forget_idle_guesses(old, form, trial, links)
     fixed = frozenset({*links, *stated()})
     free = [each.path for each in form.leaves(trial.values) if each.path not in fixed]
     orphans = [
@@ -52,6 +53,18 @@ def carry(old: Instance, program: Program, name: str, evidence: Evidence) -> Ins
     ]
     trial = with_harmless_guesses(shop, account_for(old, shop, trial, free, orphans), fixed)
     return Instance(shop, trial, frozenset(stated()), namesakes=links)
+
+
+def _forget_idle_guesses(old: Instance, new: Form, trial: Trial, links: dict[Path, Path]) -> None:
+    """A guess in a config that is not passed would show up once another field is varied."""
+    for to, source in links.items():
+        argument, was = new.arguments[to], old.form.arguments.get(source)
+        if argument.required and to[1:] and was and not was.required and was.default is None:
+            argument.required = False
+            if new.spell(trial.values) == trial.model.name:
+                argument.default = None
+            else:
+                argument.required = True
 
 
 def _paths(old: Instance) -> list[Path]:
