@@ -53,6 +53,7 @@ class Reach:
         self.edited_lines = 0  # Of the files that hold them.
         self.reached: dict[str, Distances] = {}  # By new path.
         self.changes: list[tuple[Definitions, Definitions, str]] = []  # Each name that differs.
+        self._searched, self._imports = set[str](), list[tuple[str, str]]()
         self._scripts: dict[tuple[Tree, str | None], Definitions | None] = {}
         self._ancestry = Ancestry(change.new.top)
         self._is_model = self._ancestry.may_be_model
@@ -121,8 +122,7 @@ class Reach:
             modules.setdefault(module_name(path), {}).update(names)
         relative = ["from . import", "from .. import"] * any("__init__" in x for x in changed)
         words = [*modules, *relative]
-        lines = self.change.new.lines_with(words if len(words) <= FEW_WORDS else ["import"])
-        lines = [(p, x) for p, x in lines if _IMPORT.match(x) and not self.settings.excludes(p)]
+        lines = self._imports_with(words if len(words) <= FEW_WORDS else ["import"])
         starring = {path for path, text in lines if _STAR.search(text)}
         nearest: Distances = {}
         for names in modules.values():
@@ -138,6 +138,15 @@ class Reach:
             if script := self.script(self.change.new, path):
                 self._spread(script, dict(_imported(script, modules)), news)
         return news
+
+    def _imports_with(self, words: list[str]) -> list[tuple[str, str]]:
+        """The lines of imports that have one of these words. A package's name comes up again."""
+        if unseen := [word for word in words if word not in self._searched]:
+            self._searched.update(unseen)
+            found = (each for each in self.change.new.lines_with(unseen) if _IMPORT.match(each[1]))
+            self._imports += [each for each in found if not self.settings.excludes(each[0])]
+        wanted = re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, words))})(?!\w)")
+        return [each for each in self._imports if wanted.search(each[1])]
 
     def _mentioning(self, names: Distances, paths: set[str]) -> set[str]:
         if len(names) > FEW_WORDS:
