@@ -1,10 +1,12 @@
 """`ckptfix check` in a repository that holds a published library.
 
     python -m benchmarks.hook times [--release R] [--lines LEAST MOST] [--runs N]
+    python -m benchmarks.hook history [--lines LEAST MOST] [--runs N]
     python -m benchmarks.hook agreement [--release R] [--lines LEAST MOST] [--runs N]
     python -m benchmarks.hook install
 
 `times` makes everyday edits in every model file of that length, and times whole processes.
+`history` times the changes that those files really had between releases, one file at a time.
 `agreement` makes random edits, and compares the hook's verdict with that on the whole models.
 `install` has pre-commit install the hook from this repository.
 """
@@ -20,19 +22,20 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
 from random import Random
 from statistics import median
 
 from benchmarks.edits import ModelFile
 from benchmarks.migrations import IDENTITY, commit_release
-from benchmarks.releases import ROOT
+from benchmarks.releases import ROOT, sources
 from ckptfix.collector import seldom_collecting
 from ckptfix.migrations.checking import check
 from ckptfix.migrations.repository.git import INDEX
 
 TIMM = "timm==1.0.32"
+HISTORY = [f"timm==1.0.{patch}" for patch in range(28, 33)]
 TARGET = 0.7  # Seconds, for a changed model file.
 
 # Edits of timm that touch no model: a file, a text in it, and its replacement.
@@ -76,9 +79,6 @@ def _model_files(least: int, most: int) -> Iterator[tuple[Path, ModelFile]]:
 
 
 def times(lines: list[int], runs: int) -> None:
-    # As an installed package has it: compiled.
-    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    os.environ["PYTHONPYCACHEPREFIX"] = os.path.abspath(".git/compiled")
     for title, (name, old, new) in NO_MODEL.items() if Path("timm").exists() else ():
         text = Path(name).read_text()
         assert old in text, title
@@ -93,8 +93,29 @@ def times(lines: list[int], runs: int) -> None:
             if span >= TARGET or code != breaks:
                 print(f"  {path}: {kind}: {span:.2f} s, exit {code}", flush=True)
     for kind, each in [*sorted(spans.items()), ("all", list(chain(*spans.values())))]:
-        met = f"{sum(span < TARGET for span in each)} of {len(each)} under {TARGET} s"
-        print(f"{kind:24}median {median(each):.2f} s, most {max(each):.2f} s, {met}")
+        _summarise(kind, each)
+
+
+def _summarise(title: str, spans: list[float]) -> None:
+    met = f"{sum(span < TARGET for span in spans)} of {len(spans)} under {TARGET} s"
+    print(f"{title:24}median {median(spans):.2f} s, most {max(spans):.2f} s, {met}")
+
+
+def history(lines: list[int], runs: int) -> None:
+    spans = []
+    for old, new in pairwise(HISTORY):
+        commit_release(Path.cwd(), new)
+        for path, file in _model_files(*lines):
+            earlier = sources(old) / path
+            if earlier.exists() and earlier.read_text() != file.text:
+                path.write_text(earlier.read_text())
+                subprocess.run(["git", *IDENTITY, "commit", "-qam", old], check=True)
+                with _staged(path, file.text):
+                    span, code = _timed(runs)
+                subprocess.run(["git", "reset", "-q", "--hard", "HEAD~"], check=True)
+                spans.append(span)
+                print(f"  {new} {path}: {span:.2f} s, exit {code}", flush=True)
+    _summarise("all", spans)
 
 
 def agreement(lines: list[int], runs: int) -> None:
@@ -155,7 +176,7 @@ def install(top: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["times", "agreement", "install"])
+    parser.add_argument("what", choices=["times", "history", "agreement", "install"])
     parser.add_argument("--release", default=TIMM)
     parser.add_argument("--lines", type=int, nargs=2, default=[850, 1250])
     parser.add_argument("--runs", type=int, default=5)
@@ -166,7 +187,11 @@ def main() -> None:
             return install(top)
         commit_release(top, arguments.release)
         os.chdir(top)
-        (times if arguments.what == "times" else agreement)(arguments.lines, arguments.runs)
+        # As an installed package has it: compiled.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        os.environ["PYTHONPYCACHEPREFIX"] = str(top / ".git" / "compiled")
+        part = {"times": times, "history": history, "agreement": agreement}[arguments.what]
+        part(arguments.lines, arguments.runs)
 
 
 if __name__ == "__main__":
