@@ -225,9 +225,9 @@ def _by_marks(olds: set[Mark], news: set[Mark], size: int) -> Order:
     if placed[0] != placed[1]:
         if any(strides[0][key].isdisjoint(strides[1][key]) for key in placed[0] & placed[1]):
             raise Unclear("its channels become positions in another way")
-    for side, keys in zip(strides, placed) if placed[0] != placed[1] else ():
-        for key in keys:  # They end up in other places altogether, which is no mere reordering.
-            del side[key]
+        for side, keys in zip(strides, placed):
+            for key in keys:  # They end up in other places altogether, which is no mere reordering.
+                del side[key]
     shared = sorted(strides[0].keys() & strides[1].keys())
     if all(strides[0][key] & strides[1][key] for key in shared):
         return None

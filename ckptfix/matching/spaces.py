@@ -89,9 +89,11 @@ class Spaces:
                 known.append(axis)
         outputs = [node for entry in graph.flow.entries[:1] for _, node in entry.outputs]
         returned = [mark for node in outputs[:2] for mark in placed(node.axes)]
+        seen = {mark.source for mark in returned}
         for node in outputs[2:]:  # Some only repeat others, as a list of hidden states does.
-            known_sources = {mark.source for mark in returned}
-            returned += [mark for mark in placed(node.axes) if mark.source not in known_sources]
+            fresh = [mark for mark in placed(node.axes) if mark.source not in seen]
+            returned += fresh
+            seen.update(mark.source for mark in fresh)
         self.marks: dict[Source, set[Mark]] = defaultdict(set)
         for mark in (
             *graph.marks,

@@ -35,7 +35,7 @@ def check(
 ) -> Verdict:
     """Judge the change from `against` to a revision, to `git.INDEX`, or to the work tree.
 
-    `whole` takes no short cuts, so the plans of breaks have every key.
+    `whole` seals no part and trusts no receipt, so the plans of breaks have every key.
     """
     settings, change = read_settings(top), git.change(top, against, to)
     check_models(top, settings)

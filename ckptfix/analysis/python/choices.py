@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -80,9 +80,10 @@ class Choice(Unknown, Internal):
             yield from found
 
 
-def by_unknown_key(container: Any, key: Tensor | Unknown, written: str) -> Any:
+def by_unknown_key(container: Any, key: Tensor | Unknown, spell: Callable[[], str]) -> Any:
     """`container[key]`, if it holds layers or is a table of plain values. Otherwise None."""
     if members := members_of(container):
+        written = spell()
         route = _route(key) or "".join(_SUMS.findall(written)).replace(" ", "")
         arms = (replace(arms_of(f"{written} == {each!r}")[0], route=route) for each in members)
         why = Unknown("which layer is meant depends on the input", run.here())

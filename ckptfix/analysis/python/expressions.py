@@ -89,7 +89,8 @@ def _subscript(node: cst.Subscript, frame: Frame) -> Any:
     if isinstance(key, Tensor | Unknown):
         key = as_index(target, key)
         if run.tracing and _is_unsettled(key):
-            if (found := by_unknown_key(target, key, frame.code_of(node.slice[0]))) is not None:
+            spell = partial(frame.code_of, node.slice[0])
+            if (found := by_unknown_key(target, key, spell)) is not None:
                 return found
         if isinstance(target, dict) and isinstance(key, Unknown):
             return Opaque("lookup", key.reason, where=key.where)

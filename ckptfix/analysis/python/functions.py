@@ -176,7 +176,7 @@ class Function(Internal):
         chunk, node = self.definition
         frame = Frame(self._scope.module, chunk, None, self._scope, self._bind(args, kwargs))
         frame.first_argument = args[0] if args else None
-        if self not in run.received:
+        if not run.tracing and self not in run.received:
             run.received[self] = dict(frame.names)
         if run.depth >= DEEPEST_CALLS:
             run.exceed(f"{DEEPEST_CALLS} nested calls")

@@ -93,7 +93,7 @@ class Run:
     # Calls that could not be followed and were given a module, which they may have changed.
     escapes: list[tuple[Any, Any]] = field(default_factory=list)
     failures: list[Any] = field(default_factory=list)
-    # The arguments of each function's first call.
+    # The arguments of each function's first call in a build.
     received: dict[Any, dict[str, Any]] = field(default_factory=dict)
     wanderers: list[Any] = field(default_factory=list)  # The samples of loops of unknown length.
 
