@@ -210,7 +210,7 @@ def static(value: Any) -> Any:
     if isinstance(value, float):
         return int(value) if value.is_integer() else float(f"{value:.7g}")
     if isinstance(value, tuple | list | range):
-        return tuple(map(static, value))
+        return tuple(value if {*map(type, value)} <= {int} else map(static, value))
     if isinstance(value, slice):
         return ("slice", *map(static, (value.start, value.stop, value.step)))
     if isinstance(value, dict):
@@ -227,7 +227,7 @@ def as_tensor(value: Any) -> Tensor:
     if isinstance(value, Symbol | int | float):
         return make("scalar", (), (), static(value), detail=value)
     if isinstance(value, tuple | list | range):
-        if any(isinstance(each, Tensor) for each in value):
+        if any(issubclass(kind, Tensor) for kind in {*map(type, value)}):
             stacked: Tensor = OPERATORS["stack"](value, 0)
             return stacked
         axes = []

@@ -92,8 +92,7 @@ def _check(change: Change, settings: Settings, files: Collection[str], whole: bo
     from ckptfix.migrations.glancing import glance
     from ckptfix.migrations.survey import Survey
 
-    survey = None if reach.thorough or whole else glance(reach)
-    survey = survey or Survey(reach, every_factory=reach.thorough)
+    survey = Survey(reach, reach.thorough) if reach.thorough or whole else glance(reach)
     if not reach.is_complete and any(each.may_be_guessed for each in survey.findings):
         survey = Survey(Reach(change, settings, True, files), every_factory=False)
     notes = _unreadable(reach) + tuple((x.position, x.message) for x in survey.notes.values())

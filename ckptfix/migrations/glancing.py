@@ -1,57 +1,144 @@
-"""A survey with the unchanged parts of each model sealed, so that it costs what the edit reaches.
+"""Looking at models with their unchanged parts sealed, so that it costs what the edit reaches.
 
-It is believed only where the insides of those parts cannot change the verdict.
+A sample is built whole unless the insides of those parts cannot change its verdict.
 """
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
-from ckptfix.analysis.python.sealing import SEAL, WHOLE, Seal, Seals
+from ckptfix.analysis.python.sealing import OPENED, SEAL, WHOLE, Seal, Seals
 from ckptfix.analysis.python.state import run
-from ckptfix.migrations.learning.samples import Sample
+from ckptfix.migrations import verdicts
+from ckptfix.migrations.learning.samples import Pair, Sample
 from ckptfix.migrations.repository.reach import Reach
-from ckptfix.migrations.survey import Finding, Survey
+from ckptfix.migrations.survey import Finding, Lens, Survey
 from ckptfix.migrations.wiring import holdings
 from ckptfix.model import Model
 from ckptfix.plan import Plan
 from ckptfix.recipes import Take, sources
 
-MOST_ROUNDS = 3
+MOST_ROUNDS = 4
 
 
-def glance(reach: Reach) -> Survey | None:
-    """Nothing, if it takes the whole models to tell."""
-    top = f"{reach.change.new.top.as_posix()}/"
+def glance(reach: Reach) -> Survey:
+    lens = _Glance(reach)
+    with run.sealing(lens.seals):
+        return Survey(reach, every_factory=False, lens=lens)
 
-    def is_unchanged(path: Path, name: str) -> bool:
-        return reach.is_unchanged(path.as_posix().removeprefix(top), name)
 
-    seals = Seals(is_unchanged)
-    for _ in range(MOST_ROUNDS):
-        opened = len(seals.wanted) + len(seals.entered)
-        with run.sealing(seals):
-            survey = Survey(reach, every_factory=False)
-        if not seals.is_used:
-            return survey
-        for sample in survey.samples:
-            old, new = (
-                Counter(seal.call for seal in _sealed(each.model).values())
-                for each in (sample.old, sample.new)
-            )
-            seals.wanted.update((old - new) + (new - old))
-        for finding in survey.findings:
-            seals.wanted.update(_in_question(finding), _moved_in_vain(finding, seals))
-        if opened == len(seals.wanted) + len(seals.entered):
-            return survey if _is_conclusive(survey) else None
-    return None
+class _Glance(Lens):
+    def __init__(self, reach: Reach) -> None:
+        self._reach, self.seals = reach, Seals(self._is_unchanged)
+        self._rebuilt = cache(_rebuilt)
+        self._sampling = Seals(self._is_unchanged, opens_first=True)
+
+    def _is_unchanged(self, path: Path, name: str) -> bool:
+        top = f"{self._reach.change.new.top.as_posix()}/"
+        return self._reach.is_unchanged(path.as_posix().removeprefix(top), name)
+
+    def words(self) -> set[str]:
+        return self.seals.words()
+
+    def current(self, pair: Pair) -> Pair:
+        sample = self._renewed(pair.base)
+        return pair if sample is None or sample is pair.base else pair.around(sample)
+
+    def holds_alike(self, sample: Sample) -> bool:
+        sealed = self._renewed(sample)
+        return bool(sealed and _holds_alike(sealed) and self._is_built_alike(sealed, False))
+
+    def to_judge(self, pair: Pair, sample: Sample, is_first: bool) -> Sample | None:
+        sealed = sample
+        for _ in range(MOST_ROUNDS):
+            if (renewed := self._renewed(sealed)) is None:
+                break
+            is_conclusive = self._is_conclusive(sealed := renewed, is_first)
+            if not self._is_stale(sealed):
+                if is_conclusive:
+                    return sealed
+                break
+        if sample is not pair.base:
+            return self._rebuilt(sealed, None)
+        with run.sealing(None):  # Guesses that suit a model's outside may not suit its parts.
+            is_guessed = any(each.required for each in pair.old.assumed)
+            return (None if is_guessed else self._rebuilt(sealed, None)) or pair.anew().base
+
+    def _renewed(self, sample: Sample) -> Sample | None:
+        """With the parts open that only one version has, and those that were looked into."""
+        for state in (SEAL, OPENED):
+            old, new = (_calls(each, state) for each in _models(sample))
+            self.seals.wanted.update((old - new) + (new - old))
+        if not self._is_stale(sample):
+            return sample
+        again = self._rebuilt(sample, self.seals)
+        return again and self._renewed(again)
+
+    def _is_stale(self, sample: Sample) -> bool:
+        """Whether some of its parts would no longer be sealed."""
+        opened = (key for x in _models(sample) for key in x.tensors.keys() - _sealed(x).keys())
+        return any(key.endswith(WHOLE) for key in opened) or bool(
+            self.seals.wanted & _unbuilt(sample)
+        )
+
+    def _is_conclusive(self, sample: Sample, is_first: bool) -> bool:
+        if not _unbuilt(sample):
+            return True
+        if any(map(_names_its_keys, _models(sample))):
+            return False
+        try:
+            if sample.is_plainly_same:
+                return self._is_stale(sample) or self._is_built_alike(sample, is_first)
+            # Under the same keys, what the first sample of a class did not show is seldom a break.
+            is_worth_it = is_first or not _holds_alike(sample)
+            plan = verdicts.judge(sample)[0] if is_worth_it and not self._is_stale(sample) else None
+        except Exception:  # The whole models will show what is wrong.
+            return False
+        if plan:
+            self.seals.wanted.update(_in_question(plan, sample))
+            self.seals.wanted.update(_moved_in_vain(plan, sample, self.seals))
+        return plan is not None and _is_sure(plan)
+
+    def _is_built_alike(self, sample: Sample, in_full: bool) -> bool:
+        """A constructor can change the insides of parts unseen, so in doubt they are built."""
+        ran = {function for each in (sample.old, sample.new) for function in each.received}
+        if self._reach.is_beyond(set().union(*(each.words() for each in ran))):
+            return True
+        ways = [None] if in_full else [self._sampling, None]
+        return any(_holds_alike(self._rebuilt(sample, seals)) for seals in ways)
 
 
 def is_partial(finding: Finding) -> bool:
     """Whether its plan has one key for some whole part."""
     return bool(_sealed(finding.sample.new.model))
+
+
+def _models(sample: Sample) -> tuple[Model, Model]:
+    return sample.old.model, sample.new.model
+
+
+def _rebuilt(sample: Sample, seals: Seals | None) -> Sample | None:
+    with run.sealing(seals):
+        return sample.rebuilt()
+
+
+def _holds_alike(sample: Sample | None) -> bool:
+    return sample is not None and holdings(sample.old.model) == holdings(sample.new.model)
+
+
+def _calls(model: Model, state: str) -> Counter[str]:
+    """Those that made the parts which are sealed, or else those which code has opened."""
+    return Counter(
+        x.attributes[state].call for x in model.modules.values() if state in x.attributes
+    )
+
+
+def _unbuilt(sample: Sample) -> set[str]:
+    """The calls of all such parts."""
+    return {call for x in _models(sample) for state in (SEAL, OPENED) for call in _calls(x, state)}
 
 
 def _sealed(model: Model) -> dict[str, Seal]:
@@ -63,9 +150,8 @@ def _sealed(model: Model) -> dict[str, Seal]:
     }
 
 
-def _in_question(finding: Finding) -> Iterator[str]:
+def _in_question(plan: Plan, sample: Sample) -> Iterator[str]:
     """The calls of the sealed parts that are asked about, or that are tied in another way."""
-    plan, sample = finding.plan, finding.sample
     old, new = _sealed(sample.old.model), _sealed(sample.new.model)
     asked = {key for each in plan.questions for key in (*each.old_keys, *each.new_keys)}
     if len(plan.old.ties) != len(plan.new.ties) or plan.merged:
@@ -73,28 +159,16 @@ def _in_question(finding: Finding) -> Iterator[str]:
     return (side[key].call for side in (old, new) for key in asked & side.keys())
 
 
-def _moved_in_vain(finding: Finding, seals: Seals) -> Iterator[str]:
+def _moved_in_vain(plan: Plan, sample: Sample, seals: Seals) -> Iterator[str]:
     """The calls of the sealed parts that have moved, and have no parameters to lose by it."""
-    new = _sealed(finding.sample.new.model)
-    recipes = ((key, rule.recipe) for key, rule in finding.plan.rules.items() if key in new)
+    new = _sealed(sample.new.model)
+    recipes = ((key, rule.recipe) for key, rule in plan.rules.items() if key in new)
     moved = {key: sources(recipe)[0] for key, recipe in recipes if recipe != Take(key)}
     # Of parts that move along with their list, one that has weights will do.
     named = [key for key, source in moved.items() if key.split(".")[-2:] != source.split(".")[-2:]]
     suspects = named if any(seals.holds_parameters(new[key]) for key in moved) else moved
     kinds = {new[key].call: new[key] for key in suspects}
     return (call for call, seal in kinds.items() if not seals.holds_parameters(seal))
-
-
-def _is_conclusive(survey: Survey) -> bool:
-    models = (each.model for sample in survey.samples for each in (sample.old, sample.new))
-    if any(map(_names_its_keys, models)):
-        return False
-    if survey.findings:
-        return all(_is_sure(each.plan) for each in survey.findings)
-    return survey.notes.keys().isdisjoint(survey.pairs) and all(
-        (not is_judged or sample.is_plainly_same) and _is_built_alike(sample, survey.reach)
-        for sample, is_judged in survey.samples.items()
-    )
 
 
 def _names_its_keys(model: Model) -> bool:
@@ -107,15 +181,3 @@ def _is_sure(plan: Plan) -> bool:
     """A new order of parameters is not: the parts that moved may have none."""
     is_moved = any(rule.recipe != Take(key) for key, rule in plan.rules.items())
     return plan.old.shapes != plan.new.shapes or (is_moved and not plan.questions)
-
-
-def _is_built_alike(sample: Sample, reach: Reach) -> bool:
-    """A constructor can change the insides of parts unseen, so in doubt they are built whole."""
-    ran = {function for each in (sample.old, sample.new) for function in each.received}
-    if reach.is_beyond(set().union(*(each.words() for each in ran))):
-        return True
-    try:
-        old, new = (each and holdings(each.model) for each in sample.rebuilt())
-    except Exception:  # The whole survey will make a note of it.
-        return False
-    return old is not None and old == new

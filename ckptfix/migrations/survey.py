@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain, islice
@@ -14,8 +14,9 @@ from ckptfix.frameworks.base import Component
 from ckptfix.migrations import verdicts
 from ckptfix.migrations.learning import variations
 from ckptfix.migrations.learning.samples import Pair, Sample
+from ckptfix.migrations.repository.conditions import Condition
 from ckptfix.migrations.repository.git import Tree
-from ckptfix.migrations.repository.reach import Reach, Subject
+from ckptfix.migrations.repository.reach import Name, Reach, Subject
 from ckptfix.migrations.repository.snapshot import files_of
 from ckptfix.migrations.rules.patterns import family
 from ckptfix.plan import Note, Plan
@@ -44,14 +45,33 @@ class Finding:
         )
 
 
+class Lens:
+    """How a survey sees its models. This one sees all of each."""
+
+    def words(self) -> set[str] | None:
+        """Those of the methods that have run so far, if they are kept."""
+        return None
+
+    def current(self, pair: Pair) -> Pair:
+        """The pair as it would be built now."""
+        return pair
+
+    def holds_alike(self, sample: Sample) -> bool:
+        return sample.old.shapes == sample.new.shapes
+
+    def to_judge(self, pair: Pair, sample: Sample, is_first: bool) -> Sample | None:
+        """The sample in as much detail as its verdict takes, if it can be built so."""
+        return sample
+
+
 class Survey:
-    def __init__(self, reach: Reach, every_factory: bool) -> None:
-        self.reach, self._every_factory = reach, every_factory
+    def __init__(self, reach: Reach, every_factory: bool, lens: Lens | None = None) -> None:
+        self.reach, self._every_factory, self._lens = reach, every_factory, lens or Lens()
         self.findings: list[Finding] = []
         self.notes: dict[Subject, Note] = {}
         self.pairs: dict[Subject, Pair] = {}  # Those that were compared, broken or not.
-        self.samples: dict[Sample, bool] = {}  # All that were compared: whether in depth.
         self._built: set[str] = set()  # Classes that were compared as parts of others.
+        self._roots: set[str] = set()  # And those that were compared as whole models.
         self._files, self._program = cache(files_of), cache(self._load)
         self.pair = cache(self._pair)
         classes = [each for each in reach.subjects if not each.is_factory]
@@ -77,9 +97,13 @@ class Survey:
             self._look_at_model(subject, is_used=True)
         if self._has_sure_break:
             return True
-        is_all = len(self.pairs) == len(reach.changes) and not (self.findings or self.notes)
-        if is_all and all(reach.edited[each.new].is_local for each in parts):
-            return True
+        is_all = all(
+            each in self.pairs or each.new.text in self._roots for each in parts
+        ) and reach.is_only_in(parts)
+        if is_all and not (self.findings or self.notes):
+            may_run = self._may_run(*(each for each in classes if each not in parts))
+            if not any(may_run(x) for each in parts for x in reach.edited[each.new].far_reaching):
+                return True
         self.findings, self.pairs, self._built = [], {}, set()
         return False
 
@@ -128,9 +152,10 @@ class Survey:
     def _look_at_model(self, subject: Subject, is_used: bool) -> None:
         """A factory knows what a class's arguments look like, where guesses may fail."""
         reach, found = self.reach, len(self.findings)
-        has_flags = any(each.flags for each in reach.edited.values())
-        if reach.needs_factory(subject) and self._look_at_factory_of(subject):
-            if (self.findings[found:] or not has_flags) and not reach.thorough:
+        if reach.needs_factory(subject) and (pair := self._look_at_factory_of(subject)):
+            unset = self._flags() - {each.name for each in pair.form.arguments.values()}
+            is_done = self.findings[found:] or unset.isdisjoint(reach.arguments_of(subject))
+            if is_done and not reach.thorough:
                 return
         self._look_at(subject, is_part=False, is_used=is_used)
         pair = self.pairs.get(subject)
@@ -138,51 +163,74 @@ class Survey:
             if self._look_at_factory_of(subject):
                 self.notes.pop(subject, None)
 
-    def _look_at_factory_of(self, subject: Subject) -> bool:
+    def _look_at_factory_of(self, subject: Subject) -> Pair | None:
         for factory in islice(self.reach.factories_of(subject), FEW_FACTORIES):
             modules = pair.base.new.model.modules.values() if (pair := self.pair(factory)) else ()
             if any(each.class_name == subject.new.text for each in modules):
                 if factory not in self.pairs:
                     self._look_at(factory, is_part=False)
-                return factory in self.pairs
-        return False
+                return self.pairs.get(factory)
+        return None
 
     def _look_at(self, subject: Subject, is_part: bool, is_used: bool = False) -> None:
         if (pair := self.pair(subject)) is None:
             return
         try:
-            plan, notes = self._judge(pair.base)
-            if subject.old.text != subject.new.text and not verdicts.is_same_model(pair.base):
+            root = pair.base.new.model.modules[""].class_name
+            is_first = root not in self._built | self._roots
+            sample = self._lens.to_judge(pair, pair.base, is_first) or pair.base
+            plan, notes = verdicts.judge(sample)
+            if subject.old.text != subject.new.text and not verdicts.is_same_model(sample):
                 return
-            if is_used and not verdicts.can_run(pair.base):  # A base class, say.
+            if is_used and not verdicts.can_run(sample):  # A base class, say.
                 return
             self.pairs[subject] = pair
             self._built |= pair.base.parts
+            self._roots.add(root)
             self.notes.update((subject, each) for each in notes if not is_part)
-            whole = [Finding(subject, pair, pair.base, plan)] if plan else []
+            whole = [Finding(subject, pair, sample, plan)] if plan else []
             for finding in whole or islice(self._in_variants(subject, pair), 1):
                 if not (is_part and finding.may_be_guessed):
                     self.findings.append(finding)
         except Exception as error:
             self._note(subject, error)
 
-    def _judge(self, sample: Sample) -> tuple[Plan | None, list[Note]]:
-        self.samples[sample] = True
-        return verdicts.judge(sample)
+    def _conditions(self) -> Iterator[tuple[Name, Condition]]:
+        """Those of the edited statements that a model may run."""
+        may_run = self._may_run()
+        for name, edit in self.reach.edited.items():
+            for each in edit.conditions:
+                if each.function == name.text or may_run(each.function):
+                    yield name, each
+
+    def _may_run(self, *others: Subject) -> Callable[[str], bool]:
+        """A test of whether the models so far, or these others, may call a method."""
+        words = self._lens.words()
+        if words is None:
+            return lambda _: True
+        within = self.reach.within(words.union(*(self.reach.words(x.new) for x in others)))
+        hidden = "_" if "getattr" in within else "__"  # Those are called without their names.
+        return lambda method: method in within or method.startswith(hidden)
+
+    def _flags(self) -> set[str]:
+        return set().union(*(each.flags for _, each in self._conditions()))
 
     def _in_variants(self, subject: Subject, pair: Pair) -> Iterator[Finding]:
         """A break in code that the defaults do not reach."""
-        named = set().union(*(each.flags for each in self.reach.edited.values()))
-        for changes in islice(variations.switches(pair, named), MOST_VARIANTS):
-            if sample := pair.at(changes):
-                if plan := self._judge(sample)[0]:
+        flags = self._flags()
+        pair = self._lens.current(pair) if flags else pair
+        for changes in islice(variations.switches(pair, flags), MOST_VARIANTS):
+            if (sample := pair.at(changes)) and (
+                sample := self._lens.to_judge(pair, sample, False)
+            ):
+                if plan := verdicts.judge(sample)[0]:
                     yield Finding(subject, pair, sample, plan)
 
     def _look_at_factories(self, subjects: list[Subject]) -> None:
         """A factory's arguments can change, and it may build what its class's defaults do not."""
         reach, thorough = self.reach, self._every_factory
         edited = [each for each in subjects if each.new in reach.edited]
-        flagged = {name.path for name, edit in reach.edited.items() if edit.is_conditional}
+        flagged = {name.path for name, each in self._conditions() if each.holds}
         takes_all = thorough and bool(self.findings)
         near = (x for x in subjects if takes_all or x.new.path in flagged or not reach.distance(x))
         others = [each for each in near if each not in edited]
@@ -192,10 +240,10 @@ class Survey:
         for subject in chain(edited, *(x[: None if thorough else FEW_FACTORIES] for x in by_file)):
             if subject in self.pairs or (pair := self.pair(subject)) is None:
                 continue
-            old, new = pair.base.old, pair.base.new
-            self.samples.setdefault(pair.base, False)
-            is_new_kind = _kinds(pair.base) not in kinds
-            if (old.shapes != new.shapes and not reach.distance(subject)) or is_new_kind:
+            is_untold = not (reach.distance(subject) and self.findings)
+            if _kinds(pair.base) not in kinds or (
+                is_untold and not self._lens.holds_alike(pair.base)
+            ):
                 kinds.add(_kinds(pair.base))
                 self._look_at(subject, is_part=False)
 

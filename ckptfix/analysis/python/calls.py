@@ -189,6 +189,10 @@ _CALLED_AS: dict[int, Callable[..., Any]] = {
 _NEED_FRAME = {id(each) for each in (_locals, _globals, _eval)}
 
 
+def as_called(callee: Any) -> Any:
+    return _CALLED_AS.get(id(callee), callee)
+
+
 def _name_of(callee: Any) -> str:
     if isinstance(callee, Component):
         return type(callee).__name__
@@ -220,7 +224,7 @@ def call(callee: Any, args: list[Any], kwargs: dict[str, Any], frame: Frame) -> 
             return merge_all(list(callee.results(args, kwargs)), callee)
         if isinstance(callee, BuiltinMethodType):
             operators.check_growth(callee.__self__, callee.__name__, args)
-        return _CALLED_AS.get(id(callee), callee)(*args, **kwargs)
+        return as_called(callee)(*args, **kwargs)
     except Exception as error:
         return _after_failure(error, callee, args, kwargs, frame)
 

@@ -39,12 +39,18 @@ class Seal(Internal):
 
 
 class Seals:
-    def __init__(self, is_unchanged: IsUnchanged) -> None:
-        self._likeness = Likeness(is_unchanged)
+    """With `opens_first`, each line that makes parts has the first of each class built."""
+
+    def __init__(self, is_unchanged: IsUnchanged, opens_first: bool = False) -> None:
+        self._likeness, self._opens_first = Likeness(is_unchanged), opens_first
         self._opened: dict[Component, str | None] = {}
         self.wanted: set[str] = set()  # Calls whose parts are built whole.
         self.entered: set[str] = set()  # Calls whose parts are built, with their own parts sealed.
-        self.is_used = False
+        self._followed: set[Function] = set()
+
+    def words(self) -> set[str]:
+        """Those of the methods that have been called so far."""
+        return set().union(*(each.words() for each in self._followed))
 
     def call(self, method: Function, part: Component, args: Any, kwargs: Any) -> Any:
         """Call a method of a module, or stand in for it."""
@@ -52,17 +58,23 @@ class Seals:
         if run.tracing and (text := self._as_operation(part, name)):
             weights = [each.tensor for each in part.__framework__.saved(part)]
             return ops.opaque(f"{text}.{name}", *args, weights, **kwargs)
+        self._followed.add(method)
         call = None if own or name != "__init__" else self._call_of(type(part), args, kwargs)
-        if call is None or call in self.entered:
+        if call is None or call in self.entered or self._is_first(type(part)):
             return method.follow((part, *args), kwargs)
         if call in self.wanted:
             with run.sealing(None):
                 return method.follow((part, *args), kwargs)
-        self.is_used = True
         _library_base(type(part)).__init__(part)  # type: ignore[misc]
         setattr(part, WHOLE, Stored(ops.random((1,))))
         own[SEAL] = Seal(call, type(part), lambda whose: method.follow((whose, *args), kwargs))
         return None
+
+    def _is_first(self, cls: type) -> bool:
+        if not self._opens_first or (run.place, cls) in run.sites:
+            return False
+        run.sites.add((run.place, cls))
+        return True
 
     def _as_operation(self, part: Component, method: str) -> str | None:
         """What to call a method that need not be followed."""
@@ -94,7 +106,7 @@ class Seals:
                 self.entered.add(seal.call)
             vars(part).clear()
             seal.construct(part)
-            vars(part)[OPENED] = True
+            vars(part)[OPENED] = seal
 
     def holds_parameters(self, seal: Seal) -> bool:
         with run.anew(), run.sealing(self):

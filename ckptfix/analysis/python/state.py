@@ -95,6 +95,7 @@ class Run:
     failures: list[Any] = field(default_factory=list)
     # The arguments of each function's first call in a build.
     received: dict[Any, dict[str, Any]] = field(default_factory=dict)
+    sites: set[Any] = field(default_factory=set)  # Places that have made a part, with its class.
     wanderers: list[Any] = field(default_factory=list)  # The samples of loops of unknown length.
 
     def here(self) -> Locator | None:

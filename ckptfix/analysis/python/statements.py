@@ -186,9 +186,11 @@ def _over(node: cst.For, values: Iterable[Any], frame: Frame) -> Outcome:
 
 
 def _for(node: cst.For, frame: Frame) -> Outcome:
+    if tables.fill(node, frame):
+        return None
     found = elements(evaluate(node.iter, frame))
     if not isinstance(found, Sample):
-        return tables.once(node, frame, partial(_over, node, found, frame))
+        return _over(node, found, frame)
     if len(run.wanderers) >= DEEPEST_UNKNOWN_LOOPS:
         return None  # Code that walks an unknown tree would otherwise never reach its leaves.
     before = dict(frame.names)

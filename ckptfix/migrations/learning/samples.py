@@ -39,8 +39,9 @@ class Sample:
     arguments: dict[str, Any]  # The old model's, as far as they are plain data.
     shops: tuple[Workshop, Workshop]
 
-    def rebuilt(self) -> list[Trial | None]:
-        return [shop.afresh(x.values) for shop, x in zip(self.shops, (self.old, self.new))]
+    def rebuilt(self) -> Sample | None:
+        old, new = (shop.afresh(x.values) for shop, x in zip(self.shops, (self.old, self.new)))
+        return replace(self, old=old, new=new) if old and new else None
 
     def plan(self, answers: Answers) -> Plan:
         """A module that cannot be followed has one key in it, `module.*`."""
@@ -84,6 +85,7 @@ class Pair:
     """Raises `CkptfixError` if either model cannot be built."""
 
     def __init__(self, old: Program, old_text: str, new: Program, new_text: str) -> None:
+        self._given = old, old_text, new, new_text
         if "(" in old_text:
             self.old, self._new = _typed(old, old_text), _typed(new, new_text)
         else:
@@ -92,6 +94,9 @@ class Pair:
         self.form, self._effort = self.old.form, MOST_EFFORT
         self._samples: dict[str, Sample | None] = {}
         self.base = self._sample(self.old.trial, self._new.trial)
+
+    def anew(self) -> Pair:
+        return Pair(*self._given)
 
     def around(self, sample: Sample) -> Pair:
         """The same pair, with one of its samples as the base."""

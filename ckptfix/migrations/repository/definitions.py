@@ -128,7 +128,7 @@ class Definitions:
         return re.search(rf"\w={re.escape(name)}\b[^(.]", "\n".join(self.lines)) is not None
 
     def unlike(self, other: Definitions) -> set[str]:
-        """The names that differ in more than comments, layout, docstrings and type hints."""
+        """The names that differ in more than comments, layout and what `meaning` leaves out."""
         if self.imports.get("*") != other.imports.get("*"):
             return {*self.statements, *other.statements}
         names = {*self.statements, *self.imports, *other.statements, *other.imports}
@@ -143,9 +143,8 @@ class Definitions:
 
     def _same_methods(self, other: Definitions, name: str) -> dict[ast.AST, str]:
         """Those that both versions spell alike. A long class is then quickly compared."""
-        ours, theirs = ({node: x.text_of(node) for node in x.methods(name)} for x in (self, other))
-        shared = {*ours.values()} & {*theirs.values()}
-        return {node: text for node, text in (ours | theirs).items() if text in shared}
+        edited = {each for side in edited_functions(self, other, name) for each in side}
+        return {f: x.text_of(f) for x in (self, other) for f in x.methods(name) if f not in edited}
 
     def methods(self, name: str) -> list[ast.FunctionDef]:
         body = getattr(self.definition(name), "body", ())
@@ -168,6 +167,19 @@ class Definitions:
         if module.strip("."):
             return module.rpartition(".")[2]
         return posixpath.basename(posixpath.normpath(self.path + "/.." * len(module)))
+
+
+def edited_functions(old: Definitions, new: Definitions, name: str) -> list[list[ast.FunctionDef]]:
+    """For each version, a function or a class's methods, where the other spells them otherwise."""
+
+    def by_text(script: Definitions) -> dict[str, ast.FunctionDef]:
+        node = script.definition(name)
+        found = [node] if isinstance(node, ast.FunctionDef) else script.methods(name)
+        return {script.text_of(each): each for each in found}
+
+    before, after = by_text(old), by_text(new)
+    shared = before.keys() & after.keys()
+    return [[node for text, node in side.items() if text not in shared] for side in (before, after)]
 
 
 def module_name(path: str) -> str:
@@ -195,15 +207,24 @@ def word_of(node: ast.AST) -> str | None:
 
 
 def meaning(node: object, known: dict[ast.AST, str] | None = None) -> object:
-    """A tree less its docstrings and type hints. Nodes that are `known` count as their text."""
+    """A tree less its docstrings, assertions and type hints. `known` nodes count as their text."""
     if isinstance(node, list):
-        is_text = (isinstance(x, ast.Expr) and isinstance(x.value, ast.Constant) for x in node)
-        return tuple(meaning(each, known) for each, skip in zip(node, is_text) if not skip)
+        return tuple(meaning(each, known) for each in node if not is_remark(each))
     if not isinstance(node, ast.AST):
         return repr(node)
     if known and node in known:
         return known[node]
-    hints = ("returns", "annotation") if isinstance(node, ast.FunctionDef | ast.arg) else ()
-    return type(node), *(
-        meaning(v, known) for name, v in ast.iter_fields(node) if name not in hints
-    )
+    fields = [value for name, value in ast.iter_fields(node) if not _is_hint(name, value)]
+    return type(node), *(meaning(each, known) for each in fields)
+
+
+def is_remark(node: object) -> bool:
+    is_text = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+    return is_text or isinstance(node, ast.Assert | ast.Pass)
+
+
+def _is_hint(field: str, value: object) -> bool:
+    """`ClassVar` and `InitVar` are more than hints to a dataclass."""
+    if field not in ("returns", "annotation"):
+        return False
+    return not (isinstance(value, ast.AST) and "Var" in ast.unparse(value))

@@ -18,6 +18,7 @@ FEW_WORDS = 40  # git looks for each word in turn, so for more it is quicker to 
 FEW_FILES = 4  # A quick look follows a changed class into this many files that import it, or none.
 
 _STAR = re.compile(r"import\s*\*")
+_MEMBER = re.compile(r"self\.(\w+)")
 _IMPORT = re.compile(r"\s*(?:(?:from|import)\s|\w+(?:\s+as\s+\w+)?,?\s*$)")
 
 # For each name that a change reaches, the number of model classes that lie between the two.
@@ -224,26 +225,55 @@ class Reach:
 
     def is_beyond(self, words: set[str]) -> bool:
         """Whether all that changed is functions which code with these words cannot call."""
-        if self._has_moves:
+        functions = self._changed_functions
+        if functions is None or any(each.startswith("__") for each in functions):
             return False
-        for before, after, name in self.changes:
-            functions, within = changed_functions(before, after, name), set(words)
-            # A method that is mentioned may call others, though it has not run.
-            for method in (x for x in after.methods(name) if x.name in words - {"__init__"}):
-                within.update(re.findall(r"self\.(\w+)", after.text_of(method)))
-            if functions is None or any(x in within or x[:2] == "__" for x in functions):
-                return False
-        return True
+        return functions.isdisjoint(self.within(words))
+
+    def is_only_in(self, parts: list[Subject]) -> bool:
+        """Whether nothing else has changed, but for new names that only changed code uses."""
+        changed = {name for _, _, name in self.changes}
+        return all(
+            Name(after.path, name) in [each.new for each in parts]
+            or (
+                not (name in before.statements or name in before.imports)
+                and changed.issuperset(after.users_of(name))
+            )
+            for before, after, name in self.changes
+        )
+
+    @cached_property
+    def _changed_functions(self) -> set[str] | None:
+        each = [changed_functions(*change) for change in self.changes]
+        return None if self._has_moves or None in each else set().union(*filter(None, each))
+
+    def within(self, words: set[str]) -> set[str]:
+        """With the members that the mentioned methods use, though those have not run."""
+        methods = [(x, script) for _, script, name in self.changes for x in script.methods(name)]
+        found = words - {"__init__"}
+        while due := [each for each in methods if each[0].name in found]:
+            methods = [each for each in methods if each not in due]
+            found.update(*(_MEMBER.findall(script.text_of(x)) for x, script in due))
+        return found
 
     def factories_of(self, subject: Subject) -> Iterator[Subject]:
-        """Those in a class's file that may build it."""
-        nearby = (x for x in self.subjects if x.is_factory and x.new.path == subject.new.path)
-        return (each for each in nearby if subject.new.text in self.words(each.new))
+        """Those in a class's file that may build it, starting with those that name it."""
+        (path, name), script = subject.new, self.script(self.change.new, subject.new.path)
+        nearby = [each for each in self.subjects if each.is_factory and each.new.path == path]
+        nearby.sort(key=lambda each: not (script and name in script.mentions[each.new.text]))
+        return (each for each in nearby if name in self.words(each.new))
 
     def needs_factory(self, subject: Subject) -> bool:
         """Whether a class has no defaults to be built with, and is no mere kind of block."""
         script, name = self.script(self.change.new, subject.new.path), subject.new.text
         return script is not None and script.needs_arguments(name) and not script.passes_on(name)
+
+    def arguments_of(self, subject: Subject) -> set[str]:
+        """The names that a class's own constructor takes."""
+        script = self.script(self.change.new, subject.new.path)
+        methods = script.methods(subject.new.text) if script else ()
+        given = (each.args for each in methods if each.name == "__init__")
+        return {each.arg for x in given for each in (*x.args[1:], *x.kwonlyargs)}
 
     def distance(self, subject: Subject) -> int:
         return self.reached.get(subject.new.path, {}).get(subject.new.text, 0)
