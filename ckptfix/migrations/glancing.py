@@ -6,7 +6,8 @@ A sample is built whole unless the insides of those parts cannot change its verd
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -14,8 +15,9 @@ from ckptfix.analysis.python.sealing import OPENED, SEAL, WHOLE, Seal, Seals
 from ckptfix.analysis.python.state import run
 from ckptfix.migrations import verdicts
 from ckptfix.migrations.learning.samples import Pair, Sample
-from ckptfix.migrations.repository.reach import Reach
-from ckptfix.migrations.survey import Finding, Lens, Survey
+from ckptfix.migrations.lens import Lens
+from ckptfix.migrations.repository.reach import Reach, Subject
+from ckptfix.migrations.survey import Finding, Survey
 from ckptfix.migrations.wiring import holdings
 from ckptfix.model import Model
 from ckptfix.plan import Plan
@@ -32,16 +34,20 @@ def glance(reach: Reach) -> Survey:
 
 class _Glance(Lens):
     def __init__(self, reach: Reach) -> None:
-        self._reach, self.seals = reach, Seals(self._is_unchanged)
+        super().__init__(reach)
+        self.seals = Seals(self._is_unchanged)
         self._rebuilt = cache(_rebuilt)
         self._sampling = Seals(self._is_unchanged, opens_first=True)
 
     def _is_unchanged(self, path: Path, name: str) -> bool:
-        top = f"{self._reach.change.new.top.as_posix()}/"
-        return self._reach.is_unchanged(path.as_posix().removeprefix(top), name)
+        top = f"{self.reach.change.new.top.as_posix()}/"
+        return self.reach.is_unchanged(path.as_posix().removeprefix(top), name)
 
-    def words(self) -> set[str]:
-        return self.seals.words()
+    def may_run(self, *others: Subject) -> Callable[[str], bool]:
+        words = self.seals.words().union(*(self.reach.words(each.new) for each in others))
+        within = self.reach.within(words)
+        unnamed = "_" if "getattr" in within else "__"  # Such methods are called without a mention.
+        return lambda method: method in within or method.startswith(unnamed)
 
     def current(self, pair: Pair) -> Pair:
         sample = self._renewed(pair.base)
@@ -105,7 +111,7 @@ class _Glance(Lens):
     def _is_built_alike(self, sample: Sample, in_full: bool) -> bool:
         """A constructor can change the insides of parts unseen, so in doubt they are built."""
         ran = {function for each in (sample.old, sample.new) for function in each.received}
-        if self._reach.is_beyond(set().union(*(each.words() for each in ran))):
+        if self.reach.is_beyond(set().union(*(each.words() for each in ran))):
             return True
         ways = [None] if in_full else [self._sampling, None]
         return any(_holds_alike(self._rebuilt(sample, seals)) for seals in ways)
@@ -121,8 +127,9 @@ def _models(sample: Sample) -> tuple[Model, Model]:
 
 
 def _rebuilt(sample: Sample, seals: Seals | None) -> Sample | None:
-    with run.sealing(seals):
+    with run.sealing(seals), suppress(Exception):  # Building the pair anew will make a note of it.
         return sample.rebuilt()
+    return None
 
 
 def _holds_alike(sample: Sample | None) -> bool:

@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain, islice
 
-from ckptfix.analysis.program import Program
-from ckptfix.analysis.spec import Spec
 from ckptfix.errors import CkptfixError
-from ckptfix.frameworks.base import Component
 from ckptfix.migrations import verdicts
 from ckptfix.migrations.learning import variations
 from ckptfix.migrations.learning.samples import Pair, Sample
-from ckptfix.migrations.repository.conditions import Condition
-from ckptfix.migrations.repository.git import Tree
-from ckptfix.migrations.repository.reach import Name, Reach, Subject
-from ckptfix.migrations.repository.snapshot import files_of
+from ckptfix.migrations.lens import Lens
+from ckptfix.migrations.pairing import Versions
+from ckptfix.migrations.repository.reach import Reach, Subject
 from ckptfix.migrations.rules.patterns import family
 from ckptfix.plan import Note, Plan
 from ckptfix.plans.folding import grouped
@@ -45,35 +41,15 @@ class Finding:
         )
 
 
-class Lens:
-    """How a survey sees its models. This one sees all of each."""
-
-    def words(self) -> set[str] | None:
-        """Those of the methods that have run so far, if they are kept."""
-        return None
-
-    def current(self, pair: Pair) -> Pair:
-        """The pair as it would be built now."""
-        return pair
-
-    def holds_alike(self, sample: Sample) -> bool:
-        return sample.old.shapes == sample.new.shapes
-
-    def to_judge(self, pair: Pair, sample: Sample, is_first: bool) -> Sample | None:
-        """The sample in as much detail as its verdict takes, if it can be built so."""
-        return sample
-
-
 class Survey:
     def __init__(self, reach: Reach, every_factory: bool, lens: Lens | None = None) -> None:
-        self.reach, self._every_factory, self._lens = reach, every_factory, lens or Lens()
+        self.reach, self._every_factory, self._lens = reach, every_factory, lens or Lens(reach)
         self.findings: list[Finding] = []
         self.notes: dict[Subject, Note] = {}
         self.pairs: dict[Subject, Pair] = {}  # Those that were compared, broken or not.
         self._built: set[str] = set()  # Classes that were compared as parts of others.
-        self._roots: set[str] = set()  # And those that were compared as whole models.
-        self._files, self._program = cache(files_of), cache(self._load)
-        self.pair = cache(self._pair)
+        self._roots: dict[str, set[str]] = {}  # Those compared as models, and the flags tried.
+        self._versions, self.pair = Versions(reach.change), cache(self._pair)
         classes = [each for each in reach.subjects if not each.is_factory]
         if not self._is_settled_by_parts(classes):
             self._look_at_classes(classes)
@@ -97,29 +73,22 @@ class Survey:
             self._look_at_model(subject, is_used=True)
         if self._has_sure_break:
             return True
-        is_all = all(
-            each in self.pairs or each.new.text in self._roots for each in parts
-        ) and reach.is_only_in(parts)
+        is_each_seen = all(each in self.pairs or each.new.text in self._roots for each in parts)
+        is_all = is_each_seen and reach.is_only_in(parts)
         if is_all and not (self.findings or self.notes):
-            may_run = self._may_run(*(each for each in classes if each not in parts))
+            may_run = self._lens.may_run(*(each for each in classes if each not in parts))
             if not any(may_run(x) for each in parts for x in reach.edited[each.new].far_reaching):
                 return True
-        self.findings, self.pairs, self._built = [], {}, set()
+        self.findings, self.pairs, self._built, self._roots = [], {}, set(), {}
         return False
-
-    def _load(self, tree: Tree, path: str) -> Program:
-        files = self._files(tree)
-        return Program(Spec(files.label(tree.top / path), files, tree.top / path, None))
 
     def _pair(self, subject: Subject) -> Pair | None:
         """Both models; or nothing, and a note if they are models that cannot be followed."""
-        change, is_model = self.reach.change, False
+        is_model = False
         try:
-            old = self._program(change.old, subject.old.path)
-            new = self._program(change.new, subject.new.path)
-            is_model = bool(self.reach.settings.models) or _is_model(old, subject.old.text)
+            is_model = bool(self.reach.settings.models) or self._versions.is_model(subject)
             if is_model or subject.is_factory:
-                return Pair(old, subject.old.text, new, subject.new.text)
+                return self._versions.pair(subject)
         except Exception as error:
             if is_model or not (subject.is_factory or self.pairs):
                 self._note(subject, error)
@@ -153,7 +122,7 @@ class Survey:
         """A factory knows what a class's arguments look like, where guesses may fail."""
         reach, found = self.reach, len(self.findings)
         if reach.needs_factory(subject) and (pair := self._look_at_factory_of(subject)):
-            unset = self._flags() - {each.name for each in pair.form.arguments.values()}
+            unset = self._lens.flags() - self._roots[_root(pair)]
             is_done = self.findings[found:] or unset.isdisjoint(reach.arguments_of(subject))
             if is_done and not reach.thorough:
                 return
@@ -176,8 +145,7 @@ class Survey:
         if (pair := self.pair(subject)) is None:
             return
         try:
-            root = pair.base.new.model.modules[""].class_name
-            is_first = root not in self._built | self._roots
+            is_first = _root(pair) not in self._built | self._roots.keys()
             sample = self._lens.to_judge(pair, pair.base, is_first) or pair.base
             plan, notes = verdicts.judge(sample)
             if subject.old.text != subject.new.text and not verdicts.is_same_model(sample):
@@ -186,7 +154,7 @@ class Survey:
                 return
             self.pairs[subject] = pair
             self._built |= pair.base.parts
-            self._roots.add(root)
+            self._roots.setdefault(_root(pair), set())
             self.notes.update((subject, each) for each in notes if not is_part)
             whole = [Finding(subject, pair, sample, plan)] if plan else []
             for finding in whole or islice(self._in_variants(subject, pair), 1):
@@ -195,42 +163,23 @@ class Survey:
         except Exception as error:
             self._note(subject, error)
 
-    def _conditions(self) -> Iterator[tuple[Name, Condition]]:
-        """Those of the edited statements that a model may run."""
-        may_run = self._may_run()
-        for name, edit in self.reach.edited.items():
-            for each in edit.conditions:
-                if each.function == name.text or may_run(each.function):
-                    yield name, each
-
-    def _may_run(self, *others: Subject) -> Callable[[str], bool]:
-        """A test of whether the models so far, or these others, may call a method."""
-        words = self._lens.words()
-        if words is None:
-            return lambda _: True
-        within = self.reach.within(words.union(*(self.reach.words(x.new) for x in others)))
-        hidden = "_" if "getattr" in within else "__"  # Those are called without their names.
-        return lambda method: method in within or method.startswith(hidden)
-
-    def _flags(self) -> set[str]:
-        return set().union(*(each.flags for _, each in self._conditions()))
-
     def _in_variants(self, subject: Subject, pair: Pair) -> Iterator[Finding]:
-        """A break in code that the defaults do not reach."""
-        flags = self._flags()
+        """A break in code that the defaults do not reach. A quick look tries each flag once."""
+        tried = self._roots[_root(pair)]
+        flags = self._lens.flags() - (set() if self.reach.thorough else tried)
+        tried |= flags & {each.name for each in pair.form.arguments.values()}
         pair = self._lens.current(pair) if flags else pair
         for changes in islice(variations.switches(pair, flags), MOST_VARIANTS):
-            if (sample := pair.at(changes)) and (
-                sample := self._lens.to_judge(pair, sample, False)
-            ):
-                if plan := verdicts.judge(sample)[0]:
-                    yield Finding(subject, pair, sample, plan)
+            built = pair.at(changes)
+            sample = built and self._lens.to_judge(pair, built, is_first=False)
+            if sample and (plan := verdicts.judge(sample)[0]):
+                yield Finding(subject, pair, sample, plan)
 
     def _look_at_factories(self, subjects: list[Subject]) -> None:
         """A factory's arguments can change, and it may build what its class's defaults do not."""
         reach, thorough = self.reach, self._every_factory
         edited = [each for each in subjects if each.new in reach.edited]
-        flagged = {name.path for name, each in self._conditions() if each.holds}
+        flagged = {name.path for name, each in self._lens.conditions() if each.holds}
         takes_all = thorough and bool(self.findings)
         near = (x for x in subjects if takes_all or x.new.path in flagged or not reach.distance(x))
         others = [each for each in near if each not in edited]
@@ -241,16 +190,14 @@ class Survey:
             if subject in self.pairs or (pair := self.pair(subject)) is None:
                 continue
             is_untold = not (reach.distance(subject) and self.findings)
-            if _kinds(pair.base) not in kinds or (
-                is_untold and not self._lens.holds_alike(pair.base)
-            ):
+            is_new_kind = _kinds(pair.base) not in kinds
+            if is_new_kind or (is_untold and not self._lens.holds_alike(pair.base)):
                 kinds.add(_kinds(pair.base))
                 self._look_at(subject, is_part=False)
 
 
-def _is_model(program: Program, name: str) -> bool:
-    value = program.value_of(name)
-    return isinstance(value, type) and issubclass(value, Component)
+def _root(pair: Pair) -> str:
+    return pair.base.new.model.modules[""].class_name
 
 
 def _kinds(sample: Sample) -> tuple[frozenset[str], ...]:

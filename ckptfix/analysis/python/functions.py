@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from types import MethodType
 from typing import Any
@@ -27,6 +27,13 @@ _PROBES = {
     "__getitem__": LookupError,
     "__next__": StopIteration,
 }
+
+
+@lru_cache(maxsize=4096)
+def _text(chunk: Chunk, node: Definition) -> tuple[str, frozenset[str]]:
+    """A function's code and its words. One that is nested is defined again in every build."""
+    code = chunk.code_of(node)
+    return code, frozenset(re.findall(r"\w+", code))
 
 
 class Function(Internal):
@@ -105,14 +112,10 @@ class Function(Internal):
 
     def code(self) -> str:
         """Its source, found without parsing it."""
-        return self._code
+        return _text(self._scope.chunk, self._stub)[0]
 
-    @cached_property
-    def _code(self) -> str:
-        return self._scope.chunk.code_of(self._stub)
-
-    def words(self) -> set[str]:
-        return set(re.findall(r"\w+", self.code()))
+    def words(self) -> frozenset[str]:
+        return _text(self._scope.chunk, self._stub)[1]
 
     def annotation(self, name: str) -> str:
         """The annotation of a parameter as it is written, or nothing."""

@@ -70,7 +70,7 @@ def to_int(input: Any) -> Tensor:
     """A cast to whole numbers, which changes nothing where they evidently are whole already."""
     x = as_tensor(input)
     whole = x.node.op in ("input", "weight", "to_int", "argmax", "argmin", "argsort")
-    counted = x.node.op in ("arange", "literal") and all(type(n) is int for n in x.node.detail)
+    counted = x.node.op in ("arange", "literal") and {*map(type, x.node.detail)} <= {int}
     return x if whole or counted else ops.pointwise("to_int", x)
 
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from ckptfix.analysis.arguments import given, learning
@@ -84,19 +84,18 @@ class Sample:
 class Pair:
     """Raises `CkptfixError` if either model cannot be built."""
 
-    def __init__(self, old: Program, old_text: str, new: Program, new_text: str) -> None:
-        self._given = old, old_text, new, new_text
+    def __init__(
+        self, old: Program, old_text: str, new: Program, new_text: str, *configs: Mapping[str, Any]
+    ) -> None:
+        self.anew = partial(Pair, old, old_text, new, new_text, *configs)
         if "(" in old_text:
             self.old, self._new = _typed(old, old_text), _typed(new, new_text)
         else:
-            self.old = representative(learning.begin(old, old_text, Evidence()))
+            self.old = representative(learning.begin(old, old_text, Evidence(configs=configs)))
             self._new = carry(self.old, new, new_text, Evidence())
         self.form, self._effort = self.old.form, MOST_EFFORT
         self._samples: dict[str, Sample | None] = {}
         self.base = self._sample(self.old.trial, self._new.trial)
-
-    def anew(self) -> Pair:
-        return Pair(*self._given)
 
     def around(self, sample: Sample) -> Pair:
         """The same pair, with one of its samples as the base."""
