@@ -174,6 +174,8 @@ class Channels:
                 raise Unclear("what it reads is concatenated from other pieces")
             if not failures and _are_interleaved(spelt, pieces):
                 raise Unclear("the pieces that it reads are interleaved in only one of the models")
+            if _runs_backwards(old) != _runs_backwards(new):
+                raise Unclear("the positions that it reads come in another order")
             if all(map(_orderly, spelt)) or (
                 not failures and _pattern(spelt[0]) == _pattern(spelt[1])
             ):
@@ -209,6 +211,16 @@ def _are_interleaved(spelt: list[list[Element]], pieces: list[int]) -> bool:
         if count < 0 and other > 1 and first and first == second:
             return True
     return False
+
+
+def _runs_backwards(axis: Axis) -> bool:
+    """Whether it joins the channels of several positions, and not from the first to the last."""
+    orders = [list(x.source.picked[1]) for x in axis.digits if x.source.picked and axis.digits[1:]]
+    pieces = [node for node, _ in axis.whole.members] if axis.whole else []
+    if all(x and x.op == "slice" and x.detail is None for x in pieces):
+        starts = [x.arguments[1][1] for x in pieces if x]
+        orders += [starts] * all(isinstance(each, int) for each in starts)
+    return any(each != sorted(each) for each in orders)
 
 
 def _pattern(elements: list[Element]) -> list[int]:

@@ -14,6 +14,7 @@ from ckptfix.matching.drafting import Draft, locate
 from ckptfix.matching.holdings import Holdings
 from ckptfix.matching.judging import Link
 from ckptfix.matching.labels import Level
+from ckptfix.matching.numbering import renumbered
 from ckptfix.matching.orders import lost_orders
 from ckptfix.matching.paths import ancestors
 from ckptfix.matching.stock import Stock
@@ -186,7 +187,7 @@ def about_moves(alignment: Alignment) -> Iterator[Question]:
 def about_layout(alignment: Alignment, draft: Draft) -> Iterator[Question]:
     grouped: dict[tuple[str, str], list[Link]] = defaultdict(list)
     doubts = lost_orders(alignment), untold_slices(alignment), reordered_unseen(alignment)
-    for link, why in chain(draft.unclear, *doubts):
+    for link, why in chain(draft.unclear, *doubts, renumbered(alignment, draft.rules)):
         grouped[link.new.stock.layer, why].append(link)
     for (_, why), links in grouped.items():
         olds, news = (

@@ -60,6 +60,8 @@ class Reorderings:
             if not isinstance(whole.size, int):  # As of learned tokens before a sequence.
                 held = [x for by, x in whole.members if by and by.depends is Depends.WEIGHTS]
                 yield held, node.arguments[1]
+        elif node.op == "roll" and isinstance(at := node.arguments[1], int):
+            yield [x for x in node.axes[at:][:1] if x.has_channels], node.arguments[0]
         elif node.op.endswith("_pool"):
             pooled = node.inputs[0].axes[-len(node.across or ()) :]
             yield [x for x in pooled if x.whole and x.whole.learned and not x.tag], node.op

@@ -87,10 +87,13 @@ def pick(x: Any, axis: int, indices: Sequence[int]) -> Tensor:
     if isinstance(size, int):
         indices = tuple(index % size for index in indices)
     new = algebra.pick(old, indices) if isinstance(size, int) else new_axis(len(indices))
-    # With one axis more in front, the code would mean positions and not channels.
-    is_unsure = 0 < axis == x.rank - 1 and x.rank_is_guessed
-    axes = _replaced(x, at, new)
+    axes, is_unsure = _replaced(x, at, new), _may_mean_positions(x, axis)
     return make("pick", (x.node,), axes, at - x.rank, tuple(indices), detail=is_unsure)
+
+
+def _may_mean_positions(x: Tensor, axis: int) -> bool:
+    """And not channels, as it would with one axis more in front."""
+    return 0 < axis == x.rank - 1 and x.rank_is_guessed
 
 
 def select(x: Any, axis: int, index: Any) -> Tensor:
@@ -130,8 +133,9 @@ def roll(x: Any, shifts: Any, axes: Any = None) -> Tensor:
     for shift, axis in zip(*listed, strict=True):
         along = x.node.axes[x.position(axis)] if axis is not None else UNIT
         size = along.size
-        if isinstance(size, int) and isinstance(shift, int) and along.has_channels:
-            x = pick(x, axis, [(index - shift) % size for index in range(size)])
+        is_known = isinstance(size, int) and isinstance(shift, int)
+        if is_known and along.has_channels and not _may_mean_positions(x, axis):
+            x = pick(x, axis, [(index - shift) % int(size) for index in range(int(size))])
         else:
             x = make("roll", (x.node,), x.node.axes, *static((shift, axis)))
     return Tensor(x.node)
