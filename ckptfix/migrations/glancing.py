@@ -16,7 +16,7 @@ from ckptfix.analysis.python.state import run
 from ckptfix.migrations import verdicts
 from ckptfix.migrations.learning.samples import Pair, Sample
 from ckptfix.migrations.lens import Lens
-from ckptfix.migrations.repository.reach import Reach, Subject
+from ckptfix.migrations.repository.reach import Reach
 from ckptfix.migrations.survey import Finding, Survey
 from ckptfix.migrations.wiring import holdings
 from ckptfix.model import Model
@@ -43,11 +43,22 @@ class _Glance(Lens):
         top = f"{self.reach.change.new.top.as_posix()}/"
         return self.reach.is_unchanged(path.as_posix().removeprefix(top), name)
 
-    def may_run(self, *others: Subject) -> Callable[[str], bool]:
-        words = self.seals.words().union(*(self.reach.words(each.new) for each in others))
-        within = self.reach.within(words)
+    def may_run(self, tracing: bool = True) -> Callable[[str], bool]:
+        called = self.seals.built | self.seals.traced if tracing else self.seals.built
+        factories = (each.new.text for each in self.reach.subjects if each.is_factory)
+        words = set(factories).union(*(each.words() for each in called))
+        within = self.reach.within(words, self.seals.methods())
         unnamed = "_" if "getattr" in within else "__"  # Such methods are called without a mention.
         return lambda method: method in within or method.startswith(unnamed)
+
+    def only_traced(self) -> set[str]:
+        built, traced = (
+            {x.__name__ for x in side} for side in (self.seals.built, self.seals.traced)
+        )
+        return traced - built
+
+    def seems_alike(self, sample: Sample) -> bool:
+        return _holds_alike(self._renewed(sample))
 
     def current(self, pair: Pair) -> Pair:
         sample = self._renewed(pair.base)
@@ -55,7 +66,7 @@ class _Glance(Lens):
 
     def holds_alike(self, sample: Sample) -> bool:
         sealed = self._renewed(sample)
-        return bool(sealed and _holds_alike(sealed) and self._is_built_alike(sealed, False))
+        return bool(sealed and _holds_alike(sealed) and self._is_built_alike(sealed, in_full=False))
 
     def to_judge(self, pair: Pair, sample: Sample, is_first: bool) -> Sample | None:
         sealed = sample

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 
 from ckptfix.migrations.learning.samples import Pair, Sample
 from ckptfix.migrations.repository.conditions import Condition
-from ckptfix.migrations.repository.reach import Name, Reach, Subject
+from ckptfix.migrations.repository.reach import Name, Reach
+from ckptfix.migrations.wiring import holdings
 
 
 class Lens:
@@ -20,15 +21,27 @@ class Lens:
         return pair
 
     def holds_alike(self, sample: Sample) -> bool:
-        return sample.old.shapes == sample.new.shapes
+        return holdings(sample.old.model) == holdings(sample.new.model)
+
+    def seems_alike(self, sample: Sample) -> bool:
+        """Whether it holds alike as far as it is built already."""
+        return self.holds_alike(sample)
 
     def to_judge(self, pair: Pair, sample: Sample, is_first: bool) -> Sample | None:
         """The sample in as much detail as its verdict takes. `is_first` of those of its class."""
         return sample
 
-    def may_run(self, *others: Subject) -> Callable[[str], bool]:
-        """A test of whether the models so far, or these others, may call a method."""
+    def may_run(self, tracing: bool = True) -> Callable[[str], bool]:
+        """A test of whether the models so far may call a method; or else their constructors."""
         return lambda _: True
+
+    def only_traced(self) -> set[str]:
+        """The methods that are known to have run in `forward` and in no constructor."""
+        return set()
+
+    def may_build_otherwise(self) -> bool:
+        changed = self.reach.functions
+        return changed is None or any(map(self.may_run(tracing=False), changed))
 
     def conditions(self) -> Iterator[tuple[Name, Condition]]:
         """Those of the edited statements that a model may run."""

@@ -40,18 +40,19 @@ class Versions:
 
     def pair(self, subject: Subject) -> Pair:
         (old, new), pair = self._programs(subject), None
-        if not subject.is_factory and (tables := self._tables_for(old, subject.old.text)):
+        tables = {} if subject.is_factory else self._tables_for(old, subject.old.text)
+        if tables and tables == self._tables_for(new, subject.new.text):
             with suppress(CkptfixError):
                 pair = Pair(old, subject.old.text, new, subject.new.text, tables)
         pair = pair or Pair(old, subject.old.text, new, subject.new.text)
         if subject.is_factory:
-            self._received = pair.base.old.received | self._received
+            self._received = pair.base.old.received | pair.base.new.received | self._received
         return pair
 
     def _tables_for(self, program: Program, name: str) -> dict[str, Any]:
         """The dicts that a class needs, as a factory passed them to it or to its base."""
-        cls = program.classes.get(name) if self._received else None
-        if cls is None:
+        cls = program.value_of(name) if self._received else None
+        if not isinstance(cls, type):
             return {}
         makers = (vars(each).get("__init__") for each in reversed(cls.__mro__))
         calls = (self._received.get(inspect.unwrap(each), {}) for each in makers if each)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import chain, islice
 
+from ckptfix.analysis.arguments.values import Values
 from ckptfix.errors import CkptfixError
 from ckptfix.migrations import verdicts
 from ckptfix.migrations.learning import variations
@@ -74,10 +75,8 @@ class Survey:
         if self._has_sure_break:
             return True
         is_each_seen = all(each in self.pairs or each.new.text in self._roots for each in parts)
-        is_all = is_each_seen and reach.is_only_in(parts)
-        if is_all and not (self.findings or self.notes):
-            may_run = self._lens.may_run(*(each for each in classes if each not in parts))
-            if not any(may_run(x) for each in parts for x in reach.edited[each.new].far_reaching):
+        if is_each_seen and not (self.findings or self.notes):
+            if reach.is_local_to(parts, self._lens.only_traced()):
                 return True
         self.findings, self.pairs, self._built, self._roots = [], {}, set(), {}
         return False
@@ -168,12 +167,27 @@ class Survey:
         tried = self._roots[_root(pair)]
         flags = self._lens.flags() - (set() if self.reach.thorough else tried)
         tried |= flags & {each.name for each in pair.form.arguments.values()}
-        pair = self._lens.current(pair) if flags else pair
-        for changes in islice(variations.switches(pair, flags), MOST_VARIANTS):
+        pair = self._lens.current(pair)
+        named = islice(variations.switches(pair, flags), MOST_VARIANTS)
+        for changes in chain(named, self._telling_flags(pair)):
             built = pair.at(changes)
             sample = built and self._lens.to_judge(pair, built, is_first=False)
             if sample and (plan := verdicts.judge(sample)[0]):
                 yield Finding(subject, pair, sample, plan)
+
+    def _telling_flags(self, pair: Pair) -> Iterator[Values]:
+        """Flags at which the versions hold other things. Few do, so all are flipped together."""
+
+        def differs(changes: Values) -> bool:
+            sample = pair.untraced(changes)
+            return sample is not None and not self._lens.seems_alike(sample)
+
+        for changes in variations.flipped(pair) if self._lens.may_build_otherwise() else ():
+            if differs(changes):
+                for path in list(changes):
+                    fewer = {other: value for other, value in changes.items() if other != path}
+                    changes = fewer if fewer and differs(fewer) else changes
+                yield changes
 
     def _look_at_factories(self, subjects: list[Subject]) -> None:
         """A factory's arguments can change, and it may build what its class's defaults do not."""
@@ -191,9 +205,15 @@ class Survey:
                 continue
             is_untold = not (reach.distance(subject) and self.findings)
             is_new_kind = _kinds(pair.base) not in kinds
-            if is_new_kind or (is_untold and not self._lens.holds_alike(pair.base)):
+            if is_new_kind or (is_untold and self._differs_somewhere(pair)):
                 kinds.add(_kinds(pair.base))
                 self._look_at(subject, is_part=False)
+
+    def _differs_somewhere(self, pair: Pair) -> bool:
+        if not self._lens.holds_alike(pair.base):
+            return True
+        has_flags = not self.findings and any(each.holds for _, each in self._lens.conditions())
+        return has_flags and any(self._telling_flags(self._lens.current(pair)))
 
 
 def _root(pair: Pair) -> str:

@@ -46,11 +46,18 @@ class Seals:
         self._opened: dict[Component, str | None] = {}
         self.wanted: set[str] = set()  # Calls whose parts are built whole.
         self.entered: set[str] = set()  # Calls whose parts are built, with their own parts sealed.
-        self._followed: set[Function] = set()
+        # The methods that have been called, while building and while tracing.
+        self.built, self.traced = set[Function](), set[Function]()
+        self._classes: set[type] = set()
 
-    def words(self) -> set[str]:
-        """Those of the methods that have been called so far."""
-        return set().union(*(each.words() for each in self._followed))
+    def methods(self) -> dict[str, set[str]]:
+        """The words in the methods of the classes that are not sealed, by the method's name."""
+        found: dict[str, set[str]] = {}
+        for base in {base for cls in self._classes for base in cls.__mro__ if is_scripted(base)}:
+            for name, member in vars(base).items():
+                if isinstance(member, Function):
+                    found.setdefault(name, set()).update(member.words())
+        return found
 
     def call(self, method: Function, part: Component, args: Any, kwargs: Any) -> Any:
         """Call a method of a module, or stand in for it."""
@@ -58,9 +65,10 @@ class Seals:
         if run.tracing and (text := self._as_operation(part, name)):
             weights = [each.tensor for each in part.__framework__.saved(part)]
             return ops.opaque(f"{text}.{name}", *args, weights, **kwargs)
-        self._followed.add(method)
+        (self.traced if run.tracing else self.built).add(method)
         call = None if own or name != "__init__" else self._call_of(type(part), args, kwargs)
         if call is None or call in self.entered or self._is_first(type(part)):
+            self._classes.add(type(part))
             return method.follow((part, *args), kwargs)
         if call in self.wanted:
             with run.sealing(None):

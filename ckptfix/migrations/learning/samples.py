@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -67,7 +68,7 @@ class Sample:
     def is_plainly_same(self) -> bool:
         return wiring.is_plainly_same(self.old.model, self.new.model)
 
-    @property
+    @cached_property
     def failures(self) -> int:
         return sum(len(each.model.dataflow().failures) for each in (self.old, self.new))
 
@@ -127,6 +128,12 @@ class Pair:
 
     def at(self, changes: Values) -> Sample | None:
         """Both models with other arguments, unless either fails with those."""
+        sample = self.untraced(changes)
+        with suppress(CkptfixError):
+            return sample if sample and sample.failures <= self.base.failures else None
+        return None
+
+    def untraced(self, changes: Values) -> Sample | None:
         if (key := repr((self.old.trial.values, changes))) not in self._samples:
             self._samples[key] = self._build(changes)
         return self._samples[key]
@@ -145,8 +152,7 @@ class Pair:
                 form = self._new.form
                 found = carry(replace(self.old, trial=old), form.program, form.name, Evidence())
                 new, self._effort = found.trial, self._effort - found.shop.effort
-            sample = new and self._sample(old, new)
-            return sample if sample and sample.failures <= self.base.failures else None
+            return self._sample(old, new) if new else None
         except CkptfixError:
             return None
 

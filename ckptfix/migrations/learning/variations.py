@@ -10,6 +10,7 @@ from typing import Any
 
 from ckptfix.analysis.arguments import options
 from ckptfix.analysis.arguments.dials import Dial, Length, Number, dials
+from ckptfix.analysis.arguments.signatures import constructors, parameters_of
 from ckptfix.analysis.arguments.trials import COUNT, Trial
 from ckptfix.analysis.arguments.values import Path, Values, is_integer, is_list, is_plain
 from ckptfix.dataflow.graph import in_order
@@ -171,6 +172,19 @@ def switches(pair: Pair, among: Collection[str] | None = None) -> Iterator[Value
             trial = None if is_size and other else _sound(pair, {argument.path: other})
             if trial and (not is_size or _makes_optional(pair, trial, {argument.path: 2 * value})):
                 yield {argument.path: other}
+
+
+def flipped(pair: Pair) -> Iterator[dict[Path, Any]]:
+    """All the flags of the model's class at once, or else in the largest groups that build."""
+    root = pair.old.trial.root
+    taken = {x.name for each in constructors(root) for x in parameters_of(each, is_method=True)}
+    values = {path: pair.old.value(path) for path in own_paths(pair.old, inherited=False)}
+    waiting = [[path for path, value in values.items() if path[0] in taken and type(value) is bool]]
+    for paths in filter(None, waiting):
+        if pair.old_with(changes := {path: not values[path] for path in paths}):
+            yield changes
+        elif half := len(paths) // 2:
+            waiting += [paths[:half], paths[half:]]
 
 
 def _makes_optional(pair: Pair, without: Trial, doubled: Values) -> bool:

@@ -36,6 +36,7 @@ class Definitions:
         self.statements: dict[str, list[ast.stmt]] = {}  # Those that bind or change each name.
         self.imports: dict[str, list[Import]] = {}  # By the name that they bind, or "*".
         self._uses: dict[str, set[str]] = {}
+        self._words_in: dict[str, set[str]] = {}
         for statement in syntax.parse(text).body:
             for name in dict.fromkeys(self._bound(statement)):
                 self.statements.setdefault(name, []).append(statement)
@@ -95,6 +96,26 @@ class Definitions:
             nodes = (node for each in self.statements.get(name, ()) for node in ast.walk(each))
             self._uses[name] = {word for node in nodes if (word := word_of(node))}
         return self._uses[name]
+
+    def words_in(self, function: str) -> set[str]:
+        """Those in the code of every function and method with this name."""
+        if function not in self._words_in:
+            nodes = (x for each in self._functions.get(function, ()) for x in ast.walk(each))
+            self._words_in[function] = {word for node in nodes if (word := word_of(node))}
+        return self._words_in[function]
+
+    @cached_property
+    def _functions(self) -> dict[str, list[ast.FunctionDef]]:
+        found: dict[str, list[ast.FunctionDef]] = {}
+        for name in self.statements:
+            for each in self.functions(name):
+                found.setdefault(each.name, []).append(each)
+        return found
+
+    def functions(self, name: str) -> list[ast.FunctionDef]:
+        """A function, or a class's methods."""
+        node = self.definition(name)
+        return [node] if isinstance(node, ast.FunctionDef) else self.methods(name)
 
     def users_of(self, name: str) -> Iterator[str]:
         mentioning = (x for x, words in self.mentions.items() if name in words and x != name)
@@ -171,13 +192,7 @@ class Definitions:
 
 def edited_functions(old: Definitions, new: Definitions, name: str) -> list[list[ast.FunctionDef]]:
     """For each version, a function or a class's methods, where the other spells them otherwise."""
-
-    def by_text(script: Definitions) -> dict[str, ast.FunctionDef]:
-        node = script.definition(name)
-        found = [node] if isinstance(node, ast.FunctionDef) else script.methods(name)
-        return {script.text_of(each): each for each in found}
-
-    before, after = by_text(old), by_text(new)
+    before, after = ({x.text_of(each): each for each in x.functions(name)} for x in (old, new))
     shared = before.keys() & after.keys()
     return [[node for text, node in side.items() if text not in shared] for side in (before, after)]
 

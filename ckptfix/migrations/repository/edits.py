@@ -23,25 +23,16 @@ _MOVES = re.compile(
 )
 
 
-CLASS_ITSELF = "__class__"
-
-
 class Edit(NamedTuple):
     conditions: list[Condition]
-    # The methods that are called otherwise, arrange their results otherwise, or hold other
-    # things under some arguments. Whoever uses the class may be affected by those.
-    far_reaching: set[str]
+    # The methods that are called as before, and arrange their results as before.
+    local: set[str]
 
 
 def edit_of(old: Definitions, new: Definitions, name: str) -> Edit:
-    found = list(conditions(old, new, name))
-    before, after = (
-        {(each.name, _outward(each)) for each in side} for side in edited_functions(old, new, name)
-    )
-    far_reaching = {method for method, _ in before ^ after} | {x.function for x in found if x.holds}
-    if _but_for_methods(old.definition(name)) != _but_for_methods(new.definition(name)):
-        far_reaching.add(CLASS_ITSELF)
-    return Edit(found, far_reaching)
+    sides = edited_functions(old, new, name)
+    before, after = ({(each.name, _outward(each)) for each in side} for side in sides)
+    return Edit(list(conditions(old, new, name)), {method for method, _ in before & after})
 
 
 def _outward(function: ast.FunctionDef) -> object:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -18,7 +18,6 @@ FEW_WORDS = 40  # git looks for each word in turn, so for more it is quicker to 
 FEW_FILES = 4  # A quick look follows a changed class into this many files that import it, or none.
 
 _STAR = re.compile(r"import\s*\*")
-_MEMBER = re.compile(r"self\.(\w+)")
 _IMPORT = re.compile(r"\s*(?:(?:from|import)\s|\w+(?:\s+as\s+\w+)?,?\s*$)")
 
 # For each name that a change reaches, the number of model classes that lie between the two.
@@ -223,38 +222,46 @@ class Reach:
         is_compared = self._old_paths.get(path) == path and path in self.reached
         return name not in self.reached.get(path, ()) and (is_compared or path not in self._touched)
 
-    def is_beyond(self, words: set[str]) -> bool:
-        """Whether all that changed is functions which code with these words cannot call."""
-        functions = self._changed_functions
-        if functions is None or any(each.startswith("__") for each in functions):
-            return False
-        return functions.isdisjoint(self.within(words))
-
-    def is_only_in(self, parts: list[Subject]) -> bool:
-        """Whether nothing else has changed, but for new names that only changed code uses."""
-        changed = {name for _, _, name in self.changes}
-        return all(
-            Name(after.path, name) in [each.new for each in parts]
-            or (
-                not (name in before.statements or name in before.imports)
-                and changed.issuperset(after.users_of(name))
-            )
-            for before, after, name in self.changes
-        )
-
     @cached_property
-    def _changed_functions(self) -> set[str] | None:
+    def functions(self) -> set[str] | None:
+        """Those that have changed, and such methods. Nothing if more than those has."""
         each = [changed_functions(*change) for change in self.changes]
         return None if self._has_moves or None in each else set().union(*filter(None, each))
 
-    def within(self, words: set[str]) -> set[str]:
-        """With the members that the mentioned methods use, though those have not run."""
-        methods = [(x, script) for _, script, name in self.changes for x in script.methods(name)]
-        found = words - {"__init__"}
-        while due := [each for each in methods if each[0].name in found]:
-            methods = [each for each in methods if each not in due]
-            found.update(*(_MEMBER.findall(script.text_of(x)) for x, script in due))
+    def is_beyond(self, words: set[str]) -> bool:
+        """Whether all that changed is functions which code with these words cannot call."""
+        if self.functions is None or any(each.startswith("__") for each in self.functions):
+            return False
+        return self.functions.isdisjoint(self.within(words))
+
+    def within(self, words: set[str], methods: Mapping[str, set[str]] = {}) -> set[str]:
+        """With the words in the functions that they mention: the changed files', and `methods`."""
+        waiting = list(found := words - {"__init__"})
+        for word in waiting:
+            own = (script.words_in(word) for script in self._changed_scripts)
+            fresh = set().union(methods.get(word, ()), *own) - found - {"__init__"}
+            found |= fresh
+            waiting += fresh
         return found
+
+    @cached_property
+    def _changed_scripts(self) -> set[Definitions]:
+        return {after for _, after, _ in self.changes}
+
+    def is_local_to(self, parts: list[Subject], methods: set[str]) -> bool:
+        """Whether only the insides of these methods of those classes have changed."""
+        edits = {each.new: self.edited[each.new] for each in parts}
+        for before, after, name in self.changes:
+            edit, changed = (
+                edits.get(Name(after.path, name)),
+                changed_functions(before, after, name),
+            )
+            if edit is None:  # A new name can only matter where an edit uses it.
+                if name in before.words or name in before.imports:
+                    return False
+            elif changed is None or not changed & before.words <= edit.local & methods:
+                return False
+        return True
 
     def factories_of(self, subject: Subject) -> Iterator[Subject]:
         """Those in a class's file that may build it, starting with those that name it."""
