@@ -121,15 +121,21 @@ class Survey:
         """A factory knows what a class's arguments look like, where guesses may fail."""
         reach, found = self.reach, len(self.findings)
         if reach.needs_factory(subject) and (pair := self._look_at_factory_of(subject)):
-            unset = self._lens.flags() - self._roots[_root(pair)]
-            is_done = self.findings[found:] or unset.isdisjoint(reach.arguments_of(subject))
-            if is_done and not reach.thorough:
+            if not reach.thorough and (self.findings[found:] or self._stands_for(pair, subject)):
                 return
         self._look_at(subject, is_part=False, is_used=is_used)
         pair = self.pairs.get(subject)
         if not self.findings[found:] and (pair is None or pair.base.old.faults):
             if self._look_at_factory_of(subject):
                 self.notes.pop(subject, None)
+
+    def _stands_for(self, factory: Pair, subject: Subject) -> bool:
+        """Whether a class cannot show more than its factory has, by its flags or its defaults."""
+        edit = self.reach.edited.get(subject.new)
+        if edit and edit.has_other_defaults:
+            return False
+        is_varied = self._lens.flags() or self._lens.may_build_otherwise()
+        return not is_varied or variations.reaches_every_option(factory, subject.new.text)
 
     def _look_at_factory_of(self, subject: Subject) -> Pair | None:
         for factory in islice(self.reach.factories_of(subject), FEW_FACTORIES):
@@ -195,7 +201,7 @@ class Survey:
         edited = [each for each in subjects if each.new in reach.edited]
         flagged = {name.path for name, each in self._lens.conditions() if each.holds}
         takes_all = thorough and bool(self.findings)
-        near = (x for x in subjects if takes_all or x.new.path in flagged or not reach.distance(x))
+        near = (x for x in subjects if takes_all or x.new.path in flagged or reach.is_near(x))
         others = [each for each in near if each not in edited]
         # A shared helper reaches the factories of every file, and a few of all must do.
         by_file = grouped(others, lambda x: x.new.path in flagged and x.new.path).values()

@@ -176,8 +176,7 @@ def switches(pair: Pair, among: Collection[str] | None = None) -> Iterator[Value
 
 def flipped(pair: Pair) -> Iterator[dict[Path, Any]]:
     """All the flags of the model's class at once, or else in the largest groups that build."""
-    root = pair.old.trial.root
-    taken = {x.name for each in constructors(root) for x in parameters_of(each, is_method=True)}
+    taken = _options(pair) | {x.path[0] for x in pair.form.arguments.values() if x.required}
     values = {path: pair.old.value(path) for path in own_paths(pair.old, inherited=False)}
     waiting = [[path for path, value in values.items() if path[0] in taken and type(value) is bool]]
     for paths in filter(None, waiting):
@@ -185,6 +184,18 @@ def flipped(pair: Pair) -> Iterator[dict[Path, Any]]:
             yield changes
         elif half := len(paths) // 2:
             waiting += [paths[:half], paths[half:]]
+
+
+def reaches_every_option(factory: Pair, name: str) -> bool:
+    """Whether a factory builds this class, and passes on any of its optional arguments."""
+    root, offered = factory.old.trial.root, {path[0] for path in factory.form.arguments}
+    return getattr(root, "__name__", None) == name and _options(factory) <= offered
+
+
+def _options(pair: Pair) -> set[str]:
+    """The optional arguments of the model's class."""
+    every = (x for each in constructors(pair.old.trial.root) for x in parameters_of(each, True))
+    return {each.name for each in every if each.default is not each.empty}
 
 
 def _makes_optional(pair: Pair, without: Trial, doubled: Values) -> bool:

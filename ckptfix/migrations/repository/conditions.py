@@ -16,7 +16,7 @@ from ckptfix.migrations.repository.definitions import (
     meaning,
 )
 
-_HOLDS = re.compile(r"\bself\.\w+ = (?!\{\}|\[\])|\.(?:register_|add_|insert_)")
+_HOLDS = re.compile(r"\bself\.\w+ = (?!\{\}|\[\])|\.(?:register_|add_|insert|append|extend)")
 
 
 class Condition(NamedTuple):

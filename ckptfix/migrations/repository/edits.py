@@ -25,14 +25,26 @@ _MOVES = re.compile(
 
 class Edit(NamedTuple):
     conditions: list[Condition]
-    # The methods that are called as before, and arrange their results as before.
-    local: set[str]
+    methods: set[str]  # That both versions have, and spell otherwise.
+    local: set[str]  # Those that are called as before, and arrange their results as before.
+    has_other_defaults: bool  # For arguments of the constructor.
 
 
 def edit_of(old: Definitions, new: Definitions, name: str) -> Edit:
-    sides = edited_functions(old, new, name)
-    before, after = ({(each.name, _outward(each)) for each in side} for side in sides)
-    return Edit(list(conditions(old, new, name)), {method for method, _ in before & after})
+    before, after = ({x.name: x for x in side} for side in edited_functions(old, new, name))
+    shared = before.keys() & after.keys()
+    local = {each for each in shared if _outward(before[each]) == _outward(after[each])}
+    was, now = (_defaults(side.get("__init__")) for side in (before, after))
+    has_others = any(was[each] != now[each] for each in was.keys() & now.keys())
+    return Edit(list(conditions(old, new, name)), shared, local, has_others)
+
+
+def _defaults(function: ast.FunctionDef | None) -> dict[str, object]:
+    if function is None:
+        return {}
+    given = function.args
+    pairs = *zip(given.args[::-1], given.defaults[::-1]), *zip(given.kwonlyargs, given.kw_defaults)
+    return {argument.arg: meaning(default) for argument, default in pairs}
 
 
 def _outward(function: ast.FunctionDef) -> object:

@@ -275,12 +275,10 @@ class Reach:
         script, name = self.script(self.change.new, subject.new.path), subject.new.text
         return script is not None and script.needs_arguments(name) and not script.passes_on(name)
 
-    def arguments_of(self, subject: Subject) -> set[str]:
-        """The names that a class's own constructor takes."""
-        script = self.script(self.change.new, subject.new.path)
-        methods = script.methods(subject.new.text) if script else ()
-        given = (each.args for each in methods if each.name == "__init__")
-        return {each.arg for x in given for each in (*x.args[1:], *x.kwonlyargs)}
+    def is_near(self, factory: Subject) -> bool:
+        """Whether it uses what changed itself, and not only by way of a model."""
+        called = {name for edit in self.edited.values() for name in edit.methods}
+        return not self.distance(factory) or not called.isdisjoint(self.words(factory.new))
 
     def distance(self, subject: Subject) -> int:
         return self.reached.get(subject.new.path, {}).get(subject.new.text, 0)
