@@ -7,9 +7,10 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
+from typing import Any
 
 from ckptfix.dataflow.axes import COPY, PLACED, Axis, Mark, Source, along
-from ckptfix.dataflow.graph import Node
+from ckptfix.dataflow.graph import LAYOUT, Node
 from ckptfix.matching.operands import Operands, Origins, Unclear
 from ckptfix.matching.reorderings import Reorderings, are_shuffled
 from ckptfix.matching.rewrites import Graph
@@ -215,12 +216,24 @@ def _are_interleaved(spelt: list[list[Element]], pieces: list[int]) -> bool:
 
 def _runs_backwards(axis: Axis) -> bool:
     """Whether it joins the channels of several positions, and not from the first to the last."""
-    orders = [list(x.source.picked[1]) for x in axis.digits if x.source.picked and axis.digits[1:]]
-    pieces = [node for node, _ in axis.whole.members] if axis.whole else []
-    if all(x and x.op == "slice" and x.detail is None for x in pieces):
-        starts = [x.arguments[1][1] for x in pieces if x]
-        orders += [starts] * all(isinstance(each, int) for each in starts)
+    orders: list[list[Any]] = [
+        list(x.source.picked[1]) for x in axis.digits if x.source.picked and axis.digits[1:]
+    ]
+    pieces = [_cut_from(node) for node, _ in axis.whole.members if node] if axis.whole else []
+    if len({whole for whole, _ in pieces}) == 1:
+        orders.append([starts for _, starts in pieces])
     return any(each != sorted(each) for each in orders)
+
+
+def _cut_from(node: Node) -> tuple[Node, tuple[int, ...]]:
+    """What a node is some positions of, and where those start."""
+    starts: list[int] = []
+    while node.op in LAYOUT or (node.op == "slice" and node.detail is None):
+        match node.op, node.arguments:
+            case "slice", (_, ("slice", int(start), *_)):
+                starts.insert(0, start)
+        node = node.inputs[0]
+    return node, tuple(starts)
 
 
 def _pattern(elements: list[Element]) -> list[int]:

@@ -8,6 +8,7 @@ from difflib import SequenceMatcher
 from glob import escape
 from itertools import chain, repeat
 
+from ckptfix.matching.algebra import rearranged
 from ckptfix.matching.alignment import Alignment
 from ckptfix.matching.answers import ROOT
 from ckptfix.matching.drafting import Draft, locate
@@ -17,6 +18,7 @@ from ckptfix.matching.labels import Level
 from ckptfix.matching.numbering import renumbered
 from ckptfix.matching.orders import lost_orders
 from ckptfix.matching.paths import ancestors
+from ckptfix.matching.stacks import interleaved
 from ckptfix.matching.stock import Stock
 from ckptfix.matching.view import View
 from ckptfix.matching.wording import (
@@ -187,7 +189,8 @@ def about_moves(alignment: Alignment) -> Iterator[Question]:
 def about_layout(alignment: Alignment, draft: Draft) -> Iterator[Question]:
     grouped: dict[tuple[str, str], list[Link]] = defaultdict(list)
     doubts = lost_orders(alignment), untold_slices(alignment), reordered_unseen(alignment)
-    for link, why in chain(draft.unclear, *doubts, renumbered(alignment, draft.rules)):
+    respellings = renumbered(alignment, draft.rules), rearranged(alignment), interleaved(alignment)
+    for link, why in chain(draft.unclear, *doubts, *respellings):
         grouped[link.new.stock.layer, why].append(link)
     for (_, why), links in grouped.items():
         olds, news = (

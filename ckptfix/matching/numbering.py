@@ -39,6 +39,8 @@ def renumbered(alignment: Alignment, rules: Mapping[str, Rule]) -> Iterator[tupl
                 yield link, "other elements along one of its axes now do the same job"
             elif old.lookups.differ(was, new.lookups, now):
                 yield link, "it is looked up by other numbers"
+            elif old.meets_a_basis(was) != new.meets_a_basis(now):
+                yield link, "the constants that it weighs are listed in only one of the models"
 
 
 def _have_moved(old: Fates, new: Fates) -> bool:
@@ -64,6 +66,11 @@ class _Numbers:
     def spaces_of(self, stock: Stock) -> list[Source]:
         sources = sources_of(self._leaves[stock]).values() if stock in self._leaves else ()
         return list(map(self._spaces.find, sources))
+
+    def meets_a_basis(self, space: Source) -> bool:
+        """Whether its elements each weigh one of several constants that the code lists."""
+        lists = (x.whole.members for x in self._spaces.follows.get(space, ()) if x.whole)
+        return any(x[2:] and all(node and not node.depends for node, _ in x) for x in lists)
 
     def _nearest(self, node: Node) -> Hashable:
         """The inputs or weights that a value last came from, named alike in both models."""
@@ -95,7 +102,8 @@ class _Numbers:
                 return
             elements = range(start, start := start + axis.size)
             if node and (partner := self._nearest(node)):
-                self.fates[space][frozenset(), partner].update(elements)
+                for steps in (frozenset(), frozenset(["add"])):
+                    self.fates[space][steps, partner].update(elements)
 
     def _fates(self, taken: Node) -> Iterator[Hashable]:
         """For each way on from a slice: how it is moved, and what it then meets."""
@@ -103,7 +111,9 @@ class _Numbers:
         is_shifted = above.op == "slice" and above.detail is None
         waiting = [(taken, frozenset([_spelt(above)] * is_shifted), 0)]
         for node, steps, depth in waiting:
-            for user in filter(None, self._graph.consumers[node] if depth < FURTHEST else ()):
+            users = self._graph.consumers[node] if depth < FURTHEST else ()
+            yield from [(steps, "returned")] * (None in users)
+            for user in filter(None, users):
                 others = [each for each in user.inputs if each.depends and each is not node]
                 if user.op in ("cat", "assign"):
                     yield from [(steps, None)] * bool(steps)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
-from ckptfix.dataflow.axes import Source
+from ckptfix.dataflow.axes import COPY, Source
 from ckptfix.dataflow.graph import Depends, Node
 from ckptfix.matching.alignment import Alignment
 from ckptfix.matching.judging import Link
@@ -34,7 +34,8 @@ def _concatenations(
         users = view.graph.consumers[node] if source else ()
         taken_apart = all(x and x.op == "slice" and x in view.graph.replaced for x in users)
         if source and source.members and node.depends is Depends.INPUTS and not taken_apart:
-            if not any(a.tag or each.depends is Depends.WEIGHTS for each, a in source.members):
+            are_channels = all(axis.tag in ("", COPY) for _, axis in source.members)
+            if are_channels and not any(each.depends is Depends.WEIGHTS for each in node.inputs):
                 levels = [origins(each) for each in node.inputs]
                 every = (tuple(x[level] for x in levels) for level in (Level.KINDS, Level.SCALARS))
                 for keys in [each for each in every if len(set(each)) == len(each)][:1]:

@@ -140,6 +140,11 @@ class Sites:
         for site in self.uses:
             self.of_part[site.weight].append(site)
 
+    @cached_property
+    def layers(self) -> dict[Node, Site]:
+        """The uses that do more with a weight than scale or shift each channel."""
+        return {site.node: site for site in self.uses if not site.node.pointwise}
+
     def _link(self, edge: Edge, site: Site) -> None:
         site.before.append(edge)
         edge.site.after.append(Edge(site, edge.label, edge.hops))

@@ -1,4 +1,4 @@
-"""Rows, gates and tokens that get other numbers under the same keys."""
+"""Rows, gates and tokens that get other numbers or signs under the same keys."""
 
 import pytest
 import torch
@@ -21,6 +21,11 @@ BIASED = (
     "n = torch.arange(x.shape[1]); bias = s.e((n[None] - n[:, None]).clamp(-4, 4) + 4)[..., 0];"
 )
 WINDOWS = "h = s.e(i); s.o(torch.cat([h[:, {}], h[:, 1:8], h[:, {}]], -1))"
+EXPERTS = "e = {}; (s.g(x).softmax(-1)[..., None] * e).sum(-2)"
+DIFFERENCE = "p, q = s.a(x).relu(), s.b(x).tanh(); s.o(torch.cat([p, {}], -1))"
+UPDATED = "z, q = s.z(x).sigmoid(), s.q(x).tanh(); {}"
+HOPS = "m = (x @ x.mT).detach().cos(); {}"
+STEPS = "h = torch.zeros_like(x[:, 0])\nfor y in x.unbind(1): h = s.a(torch.cat([{}], 1)).tanh()\nh"
 
 # The layers, the old forward, one that renumbers something, and one that only respells it.
 CASES = {
@@ -78,6 +83,43 @@ CASES = {
         WINDOWS.format("0:7", "2:9"),
         *(f"s.o(s.e(i.unfold(1, 3, 1){x}).flatten(2))" for x in (".flip(-1)", "")),
     ),
+    "lags as a slice": (
+        "o=L(3, 4)",
+        "s.o(torch.stack([x[:, -k, 0] for k in (1, 2, 3)], -1))",
+        "s.o(x[:, -3:, 0])",
+        "s.o(torch.stack([x[:, -1, 0], x[:, -2, 0], x[:, -3, 0]], 1))",
+    ),
+    "the class that is left out": (
+        "o=L()",
+        *(f"s.o(x).softmax(-1)[..., {x}]" for x in ("1:", ":-1", "-3:")),
+    ),
+    "rows that are added to a stack": (
+        "a=L(), b=L(), c=L(), w=P(3, 4)",
+        "torch.stack([s.a(x) + s.w[2], s.b(x).relu() + s.w[0], s.c(x).tanh() + s.w[1]], 2)",
+        "torch.stack([s.a(x), s.b(x).relu(), s.c(x).tanh()], 2) + s.w",
+        None,
+    ),
+    "a basis from a call": (
+        "o=L(4, 3)",
+        "t = torch.arange(5.0); s.o(x) @ torch.stack([t**n for n in range(3)])",
+        "s.o(x) @ torch.vander(torch.arange(5.0), 3).T",
+        None,
+    ),
+    "a difference": (
+        "a=L(), b=L(), o=L(8, 2)",
+        *map(DIFFERENCE.format, ("p - q", "q - p", "-q + p")),
+    ),
+    "a gate's two sides": (
+        "z=L(), q=L()",
+        *map(UPDATED.format, ("(1 - z) * x + z * q", "(1 - z) * q + z * x", "x.lerp(q, z)")),
+    ),
+    "a polynomial by Horner's rule": (
+        "a=L(bias=False), b=L(bias=False), c=L(bias=False)",
+        HOPS.format("s.a(x) + s.b(m @ x) + s.c(m @ (m @ x))"),
+        HOPS.format("m @ (m @ s.a(x) + s.b(x)) + s.c(x)"),
+        None,
+    ),
+    "a state that starts as zeros": ("a=L(8, 4)", *map(STEPS.format, ("h, y", "y, h")), None),
     "a window that was backwards": (
         f"{TABLE}, o=L(12, 4)",
         WINDOWS.format("2:9", "0:7"),
@@ -112,3 +154,21 @@ def test_the_same_numbers_in_other_words_pass(edit, name):
     layers, old, _, new = CASES[name]
 
     edit.carry(model(layers, old, "x, i, j"), model(layers, new, "x, i, j"), *inputs())
+
+
+@pytest.mark.parametrize("count", [3, 4])
+def test_stacked_layers_become_runs_of_rows_and_no_other_rows(edit, count):
+    layers = f"g=L(4, {count}), m=nn.ModuleList(L() for _ in range({count}))"
+    old = model(layers, EXPERTS.format("torch.stack([m(x).relu() for m in s.m], -2)"), "x, i, j")
+    runs, others = (
+        model(
+            f"g=L(4, {count}), m=L(4, {4 * count})", EXPERTS.format(f"s.m(x).relu().{x}"), "x, i, j"
+        )
+        for x in (f"unflatten(-1, ({count}, 4))", f"unflatten(-1, (4, {count})).mT")
+    )
+
+    for pair in ((old, runs), (runs, old)):
+        edit.carry(*pair, *inputs())
+    for pair in ((old, others), (others, old)):
+        if not edit.plan(*pair).questions:
+            edit.carry(*pair, *inputs())
