@@ -259,3 +259,43 @@ def test_logging_and_other_standard_calls_cost_nothing(project):
     lines = "self.log = logging.getLogger('x')", "self.log.info('%s', self)", "self.t = time.time()"
 
     assert project.model(constructor(*lines, above="import logging, time")).gaps == ()
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "seen[abs(a - b), a % 3] = len(seen)",
+        "x, y = b, a; rows.append(max(x, y))",
+        "if (a, b) not in seen: seen[b, a] = 1\n            else: total += 1",
+        "total += rows[a - 9] if rows else 1",
+        "total += 1 // (a - 3) + 1",
+        "rows.append(seen); seen[a] = b",
+        "rows = rows + [a]",
+    ],
+)
+@pytest.mark.parametrize("count", [0, 6])
+def test_a_nested_loop_over_numbers_gives_what_python_does(project, step, count):
+    helper = f"""
+def fill(count, seen, rows):
+    total = b = 1
+    for a in range(count):
+        for b in range(a):
+            {step}
+    return total + b
+
+def sizes(count):
+    seen, rows = {{}}, []
+    try:
+        total = fill(count, seen, rows)
+    except ZeroDivisionError:
+        total = 77
+    return len(seen) + 1, len(rows) + 1, total
+"""
+    names = {}
+    exec(helper, names)
+
+    model = project.model(
+        constructor(f"self.p = nn.Parameter(torch.ones(sizes({count})))", above=helper)
+    )
+
+    assert shapes(model) == [("p", names["sizes"](count))]

@@ -132,6 +132,15 @@ def test_when_no_model_is_touched_nothing_heavy_is_imported(project):
     assert not {"libcst", "rich", "numpy", "ckptfix.analysis.program"} & imported_by_check()
 
 
+def test_assertions_and_type_hints_are_no_change(project):
+    project.edit("self.heads = heads", "assert heads > 0, 'no heads'\n        self.heads = heads")
+    project.edit("h = self.norm(x)", "h: object = self.norm(x)")
+    project.commit()
+    project.edit("heads > 0", "heads >= 1", "h: object", "h: torch.Tensor")
+
+    assert not is_analysed()
+
+
 def test_an_optimizer_is_not_followed_into_the_models_that_use_it(project):
     project.write("optim.py", "class Lion(torch.optim.Optimizer):\n    rate = 1\n")
     using = "    def optimizer(self):\n        return Lion(self.parameters())\n\n"

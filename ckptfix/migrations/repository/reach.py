@@ -264,11 +264,12 @@ class Reach:
         return True
 
     def factories_of(self, subject: Subject) -> Iterator[Subject]:
-        """Those in a class's file that may build it, starting with those that name it."""
+        """Those in a class's file that may build it or its base, starting with those that name it."""
         (path, name), script = subject.new, self.script(self.change.new, subject.new.path)
         nearby = [each for each in self.subjects if each.is_factory and each.new.path == path]
         nearby.sort(key=lambda each: not (script and name in script.mentions[each.new.text]))
-        return (each for each in nearby if name in self.words(each.new))
+        kin = {name, *((script and script.bases(name)) or ())}
+        return (each for each in nearby if not kin.isdisjoint(self.words(each.new)))
 
     def needs_factory(self, subject: Subject) -> bool:
         """Whether a class has no defaults to be built with, and is no mere kind of block."""
