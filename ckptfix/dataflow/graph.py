@@ -139,6 +139,13 @@ class Recording:
 recording = Recording()
 
 
+def unlaid(node: Node) -> Node:
+    """A value before any reshapes and transposes of it."""
+    while node.op in LAYOUT:
+        node = node.inputs[0]
+    return node
+
+
 def in_order(roots: Iterable[T], inputs: Callable[[T], Iterable[T]]) -> list[T]:
     """Return the nodes that `roots` need, each after its inputs."""
     order: list[T] = []

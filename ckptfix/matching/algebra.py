@@ -87,7 +87,8 @@ def _weighed(view: View, gate: Node, is_plain: bool = True) -> Iterator[tuple[No
         elif user.op == "lerp" and user.inputs[2] is own:
             yield from zip(user.inputs, (not is_plain, is_plain))
         elif user.op == "mul":
-            yield from ((each, is_plain) for each in user.inputs if each is not own)
+            is_negated = all(x and x.op == "neg" for x in view.graph.consumers[user])
+            yield from ((each, is_plain != is_negated) for each in user.inputs if each is not own)
 
 
 def _exchanged(alignment: Alignment, links: Iterable[Link]) -> Iterator[Link]:

@@ -18,7 +18,7 @@ from ckptfix.matching.labels import Level
 from ckptfix.matching.numbering import renumbered
 from ckptfix.matching.orders import lost_orders
 from ckptfix.matching.paths import ancestors
-from ckptfix.matching.stacks import interleaved
+from ckptfix.matching.stacks import interleaved, restacked
 from ckptfix.matching.stock import Stock
 from ckptfix.matching.view import View
 from ckptfix.matching.wording import (
@@ -29,6 +29,7 @@ from ckptfix.matching.wording import (
 )
 from ckptfix.model import Gap
 from ckptfix.plan import Answers, Note, Question
+from ckptfix.recipes import Take
 
 MOST_SUGGESTIONS = 3
 MOST_RANKED = 200  # Candidates whose names are compared for each question.
@@ -186,11 +187,17 @@ def about_moves(alignment: Alignment) -> Iterator[Question]:
         )
 
 
+def _suspects(alignment: Alignment, draft: Draft) -> Iterator[Iterable[tuple[Link, str]]]:
+    for check in (lost_orders, untold_slices, reordered_unseen, rearranged, interleaved):
+        yield check(alignment)
+    whole = {key for key, rule in draft.rules.items() if isinstance(rule.recipe, Take)}
+    kept = [x for x in alignment.every_link() if x.basis != "answer" and x.new.stock.key in whole]
+    yield from (renumbered(alignment, kept), restacked(alignment, kept))
+
+
 def about_layout(alignment: Alignment, draft: Draft) -> Iterator[Question]:
     grouped: dict[tuple[str, str], list[Link]] = defaultdict(list)
-    doubts = lost_orders(alignment), untold_slices(alignment), reordered_unseen(alignment)
-    respellings = renumbered(alignment, draft.rules), rearranged(alignment), interleaved(alignment)
-    for link, why in chain(draft.unclear, *doubts, *respellings):
+    for link, why in chain(draft.unclear, *_suspects(alignment, draft)):
         grouped[link.new.stock.layer, why].append(link)
     for (_, why), links in grouped.items():
         olds, news = (

@@ -7,9 +7,9 @@ leads to the same place, the old values are in the wrong order.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
-from ckptfix.dataflow.axes import Axis, Cut, Source
+from ckptfix.dataflow.axes import Axis, Cut, Source, parts_of_channels
 from ckptfix.dataflow.graph import LAYOUT, Depends, Node, in_order
 from ckptfix.matching.alignment import Alignment
 from ckptfix.matching.judging import Link
@@ -17,9 +17,6 @@ from ckptfix.matching.lookups import Lookups, known_rows
 from ckptfix.matching.operands import Origins
 from ckptfix.matching.rewrites import leaf_of, sources_of
 from ckptfix.matching.spaces import Spaces
-from ckptfix.matching.stock import Stock
-from ckptfix.plan import Rule
-from ckptfix.recipes import Take
 
 FURTHEST = 12  # Steps from a slice to whatever it meets.
 _TELLING = frozenset({"roll", "flip", "slice", "neg", "sub"})  # Steps that set a slice apart.
@@ -27,14 +24,11 @@ _TELLING = frozenset({"roll", "flip", "slice", "neg", "sub"})  # Steps that set 
 Fates = dict[Hashable, set[int]]  # The elements to which each thing happens.
 
 
-def renumbered(alignment: Alignment, rules: Mapping[str, Rule]) -> Iterator[tuple[Link, str]]:
+def renumbered(alignment: Alignment, kept: Sequence[Link]) -> Iterator[tuple[Link, str]]:
     spaces = alignment.channels.old, alignment.channels.new
     old, new = map(_Numbers, spaces, alignment.origins)
-    for link in alignment.every_link():
-        rule, stocks = rules.get(link.new.stock.key), (link.old.stock, link.new.stock)
-        if link.basis == "answer" or not (rule and isinstance(rule.recipe, Take)):
-            continue
-        for was, now in zip(old.spaces_of(stocks[0]), new.spaces_of(stocks[1])):
+    for link in kept:
+        for was, now in zip(spaces[0].of(link.old.stock), spaces[1].of(link.new.stock)):
             if was in old.fates and _have_moved(old.fates[was], new.fates.get(now, {})):
                 yield link, "other elements along one of its axes now do the same job"
             elif old.lookups.differ(was, new.lookups, now):
@@ -53,19 +47,18 @@ class _Numbers:
 
     def __init__(self, spaces: Spaces, origins: Origins) -> None:
         self._spaces, self._origins, self._graph = spaces, origins, spaces.graph
-        self._leaves = {stock: node for node, stock in self._graph.stocks.items()}
         self.lookups = Lookups(spaces, self._nearest)
         self.fates: dict[Source, Fates] = defaultdict(lambda: defaultdict(set))
         for node, source, indices in (*self._taken(), *self._tokens()):
             for fate in self._fates(node):
-                self.fates[spaces.find(source)][fate].update(indices)
+                for key in (fate, (fate, len(indices))):  # Pieces differ in their lengths too.
+                    self.fates[spaces.find(source)][key].update(indices)
         for space, axes in spaces.follows.items():
             for members in (each.whole.members for each in axes if each.whole):
                 self._note_pieces(space, members)
-
-    def spaces_of(self, stock: Stock) -> list[Source]:
-        sources = sources_of(self._leaves[stock]).values() if stock in self._leaves else ()
-        return list(map(self._spaces.find, sources))
+            if len(axes) == 2:
+                self._note_digit(*axes)
+                self._note_digit(*axes[::-1])
 
     def meets_a_basis(self, space: Source) -> bool:
         """Whether its elements each weigh one of several constants that the code lists."""
@@ -105,6 +98,15 @@ class _Numbers:
                 for steps in (frozenset(), frozenset(["add"])):
                     self.fates[space][steps, partner].update(elements)
 
+    def _note_digit(self, axis: Axis, other: Axis) -> None:
+        """A digit of a layer's channels that meets a concatenation. Its pieces are counted."""
+        if other.whole and other.whole.members:
+            for mark in parts_of_channels(axis, ""):
+                for number, (node, _) in enumerate(other.whole.members):
+                    if node and (partner := self._nearest(node)):
+                        fates = self.fates[self._spaces.find(mark.source)]
+                        fates["digit", len(other.whole.members), partner].add(number)
+
     def _fates(self, taken: Node) -> Iterator[Hashable]:
         """For each way on from a slice: how it is moved, and what it then meets."""
         above = taken.inputs[0]
@@ -112,7 +114,9 @@ class _Numbers:
         waiting = [(taken, frozenset([_spelt(above)] * is_shifted), 0)]
         for node, steps, depth in waiting:
             users = self._graph.consumers[node] if depth < FURTHEST else ()
-            yield from [(steps, "returned")] * (None in users)
+            if None in users:
+                outputs = [each for entry in self._graph.flow.entries for _, each in entry.outputs]
+                yield from ((steps, "returned"), (steps, outputs.index(node), len(outputs)))
             for user in filter(None, users):
                 others = [each for each in user.inputs if each.depends and each is not node]
                 if user.op in ("cat", "assign"):

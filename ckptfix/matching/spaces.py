@@ -27,7 +27,8 @@ from ckptfix.dataflow.axes import (
 from ckptfix.dataflow.graph import LAYOUT, Depends, Node
 from ckptfix.dataflow.sizes import resolve, same
 from ckptfix.matching.groups import Groups
-from ckptfix.matching.rewrites import Graph
+from ckptfix.matching.rewrites import Graph, sources_of
+from ckptfix.matching.stock import Stock
 
 
 class Strand(NamedTuple):
@@ -161,6 +162,15 @@ class Spaces:
 
     def find(self, source: Source) -> Source:
         return self._groups.find(source)
+
+    def of(self, stock: Stock) -> list[Source]:
+        """Those along a tensor's axes."""
+        leaf = self._leaves.get(stock)
+        return [self.find(each) for each in sources_of(leaf).values()] if leaf else []
+
+    @cached_property
+    def _leaves(self) -> dict[Stock, Node]:
+        return {stock: node for node, stock in self.graph.stocks.items()}
 
     def _plain(self, source: Source) -> bool:
         return source.plain or source in self.graph.freed

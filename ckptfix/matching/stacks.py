@@ -1,11 +1,11 @@
-"""Whether layers whose results are stacked are runs of rows of the one that replaces them."""
+"""Whether what one model stacks is what the other gets by viewing a layer's rows as a grid."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from ckptfix.dataflow.axes import Source
-from ckptfix.dataflow.graph import LAYOUT, Node
+from ckptfix.dataflow.axes import Cut, Source
+from ckptfix.dataflow.graph import LAYOUT, Node, unlaid
 from ckptfix.dataflow.sizes import same
 from ckptfix.dataflow.tensor import static
 from ckptfix.matching.alignment import Alignment
@@ -27,6 +27,30 @@ def interleaved(alignment: Alignment) -> Iterator[tuple[Link, str]]:
                     wanted = _stackings(ours, rows, count)
                     if _disagree(set(wanted), set(_splittings(theirs, all_rows))):
                         yield link, "its rows are shared out among the stacked layers otherwise"
+
+
+def restacked(alignment: Alignment, kept: Sequence[Link]) -> Iterator[tuple[Link, str]]:
+    """Layers of whose results one model stacks slices."""
+    sides = alignment.channels.old, alignment.channels.new
+    for number, (ours, theirs) in enumerate((sides, sides[::-1])):
+        stacks = dict(_stacked_slices(ours))
+        for link in kept if stacks else ():
+            stocks = link.old.stock, link.new.stock
+            for rows, twin in zip(ours.of(stocks[number]), theirs.of(stocks[1 - number])):
+                if digit := stacks.get(rows):
+                    found = {x for each in _splittings(theirs, twin) for x in each}
+                    if digit not in found and any(size == digit[0] for size, _ in found):
+                        yield link, "slices of its result are stacked in another way"
+
+
+def _stacked_slices(spaces: Spaces) -> Iterator[tuple[Source, tuple[int, int]]]:
+    """Each such space, with the number of slices and how far apart they start."""
+    for node in (each for each in spaces.graph.recorded if each.op == "cat"):
+        cuts = [cut for each in node.inputs if isinstance(cut := unlaid(each).detail, Cut)]
+        if same(node.axes[node.arguments[0]].size, len(cuts)) and len(cuts) == len(node.inputs):
+            if len({each.parent for each in cuts}) == 1:
+                stride = cuts[1].indices[0] - cuts[0].indices[0]
+                yield spaces.find(cuts[0].parent), (len(cuts), stride)
 
 
 def _disagree(wanted: set[Digits], found: set[Digits]) -> bool:

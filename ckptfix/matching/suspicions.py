@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ckptfix.dataflow.graph import LAYOUT, Depends
+from ckptfix.dataflow.axes import Source
+from ckptfix.dataflow.graph import LAYOUT, Depends, Node
 from ckptfix.dataflow.tensor import static
 from ckptfix.matching.judging import Link
 from ckptfix.matching.operands import Unclear
@@ -61,12 +62,43 @@ def _spatial_order(site: Site) -> tuple[int, ...]:
     return order_of([axis.digits[0] for axis in axes])
 
 
-def _reads_backwards(site: Site) -> bool:
-    """Whether a convolution's input was flipped just before."""
-    node = site.node.inputs[0]
-    while node.op in LAYOUT or node.op == "pad":
+def _data(site: Site) -> Node:
+    return site.node.inputs[0 if site.position else -1]
+
+
+def _summed(site: Site) -> list[Source]:
+    """What a layer sums over besides its channels: a kernel's positions, or flattened ones."""
+    data = _data(site)
+    if site.node.op.startswith("conv"):
+        return [digit.source for axis in data.axes for digit in axis.digits]
+    if site.node.op != "product" or len(site.node.inputs) != 2:
+        return []
+    axes = (x for at, x in enumerate(data.axes) if at in site.node.detail.summed[not site.position])
+    return [digit.source for axis in axes for digit in axis.digits]
+
+
+def _origin(site: Site) -> Node:
+    """What a layer reads, before any change of layout or of single elements."""
+    node = _data(site)
+    while len(node.inputs) == 1 and node.op != "flip" and not node.is_opaque:
+        if not (node.op in LAYOUT | {"pad"} or node.pointwise):
+            break
         node = node.inputs[0]
-    return site.node.op.startswith("conv") and node.op == "flip"
+    return node
+
+
+def _reads_backwards(site: Site) -> bool:
+    if not (summed := _summed(site)) or (node := _origin(site)).op != "flip":
+        return False
+    return any(digit.source in summed for digit in node.axes[node.arguments[0]].digits)
+
+
+def _is_flattened_unseen(site: Site, other: Site) -> bool:
+    """Whether one product reads channels and positions together, and the other an unknown call."""
+    if site.node.op != "product" or other.node.op != "product":
+        return False
+    is_flat = {each.learned for each in _summed(site)} == {True, False}
+    return is_flat and _origin(other).is_opaque and not _origin(site).is_opaque
 
 
 def _broadcast(site: Site) -> list[bool]:
@@ -140,5 +172,7 @@ def check(link: Link, olds: Sequence[Site], news: Sequence[Site]) -> None:
             raise Unclear("the spatial axes of its input have traded places")
         if _reads_backwards(old) != _reads_backwards(new):
             raise Unclear("its input is flipped in only one of the models")
+        if _is_flattened_unseen(old, new) or _is_flattened_unseen(new, old):
+            raise Unclear("an unknown call may flatten its input in another order")
         if _broadcast(new) != _broadcast(old) == _broadcast(new)[::-1]:
             raise Unclear("its rows and columns have traded roles")

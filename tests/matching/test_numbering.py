@@ -120,6 +120,43 @@ CASES = {
         None,
     ),
     "a state that starts as zeros": ("a=L(8, 4)", *map(STEPS.format, ("h, y", "y, h")), None),
+    "a blank that is returned apart": (
+        "o=L()",
+        *(
+            f"p = s.o(x).log_softmax(-1); p[..., {a}], p[..., {b}]"
+            for a, b in ((0, "1:"), (-1, ":-1"))
+        ),
+        "p = s.o(x).log_softmax(-1); p.select(-1, 0), p.narrow(-1, 1, 3)",
+    ),
+    "a basis that meets a digit": (
+        "o=L(4, 15)",
+        *(
+            f"d = x[:, 1]; one = torch.ones_like(d[:, :1]); y = torch.cat([{x}], -1);"
+            "(s.o(x[:, 0]).view(-1, 3, 5) * y[:, None]).sum(-1)"
+            for x in ("one, d", "d, one")
+        ),
+        None,
+    ),
+    "pairs as halves": (
+        "o=L(4, 6), m=L(2, 2)",
+        "s.m(s.o(x).unflatten(-1, (3, 2)) + x[..., :2].unsqueeze(-2))",
+        "s.m(torch.stack(s.o(x).chunk(2, -1), -1) + x[..., :2].unsqueeze(-2))",
+        "y = s.o(x); s.m(torch.stack([y[..., ::2], y[..., 1::2]], -1) + x[..., :2].unsqueeze(-2))",
+    ),
+    "frames that are flattened backwards": (
+        "c=nn.Conv1d(9, 2, 1), o=L(8, 2)",
+        *(f"s.o(s.c(x){x}.flatten(1))" for x in (".relu()", ".flip(2).relu()", ".relu().clone()")),
+    ),
+    "frames that are flattened by unknown calls": (
+        "c=nn.Conv1d(9, 2, 1), o=L(8, 2)",
+        "s.o(s.c(x).relu().flatten(1))",
+        "s.o(torch.cat(s.c(x).relu().unbind(2), 1))",
+        None,
+    ),
+    "a gate that is multiplied out": (
+        "z=L(), q=L()",
+        *map(UPDATED.format, ("z * q + (1 - z) * x", "z * x + q - z * q", "z * q + x - z * x")),
+    ),
     "a window that was backwards": (
         f"{TABLE}, o=L(12, 4)",
         WINDOWS.format("2:9", "0:7"),

@@ -9,7 +9,7 @@ from typing import Any
 from ckptfix.dataflow import axes as algebra
 from ckptfix.dataflow import sizes
 from ckptfix.dataflow.axes import BATCH, COPY, UNIT, Axis, Cut, Digit, Join, Source, new_axis
-from ckptfix.dataflow.graph import LAYOUT, OPAQUE, PREDICATES, Depends, Node, recording
+from ckptfix.dataflow.graph import OPAQUE, PREDICATES, Depends, Node, recording, unlaid
 from ckptfix.dataflow.ops.create import item, opaque, tensors_in
 from ckptfix.dataflow.ops.elementwise import broadcast, meet
 from ckptfix.dataflow.ops.layout import permute, squeeze, unsqueeze
@@ -69,9 +69,7 @@ def narrow(x: Any, axis: int, start: Any = None, stop: Any = None, step: Any = N
 
 def name_slice(x: Tensor, variable: str) -> None:
     """Note the first variable that holds a slice, or a reshape of it."""
-    node = x.node
-    while node.op in LAYOUT:
-        node = node.inputs[0]
+    node = unlaid(x.node)
     if node.op in ("slice", "item"):
         node.variable = node.variable or variable
 

@@ -264,7 +264,7 @@ class Reach:
         return True
 
     def factories_of(self, subject: Subject) -> Iterator[Subject]:
-        """Those in a class's file that may build it or its base, starting with those that name it."""
+        """Those in a class's file that may build it or its base, first any that name it."""
         (path, name), script = subject.new, self.script(self.change.new, subject.new.path)
         nearby = [each for each in self.subjects if each.is_factory and each.new.path == path]
         nearby.sort(key=lambda each: not (script and name in script.mentions[each.new.text]))
