@@ -71,11 +71,7 @@ def _check_configured(new: Instance, config: Mapping[str, Any]) -> None:
     """What a config says of the arguments that only the new model has."""
     form, stated = new.form, given.configured(new.form, config)
     own = {p: x for p, x in stated.items() if p not in new.namesakes and form.is_unusual(stated, p)}
-    blaming.check(_start(new.shop), {**new.trial.values, **own}, own)
-
-
-def _start(shop: Workshop) -> Start:
-    return Start(shop, (), lambda *_: None)
+    blaming.check(Start(new.shop), {**new.trial.values, **own}, own)
 
 
 def _finished(old: Instance, new: Instance) -> tuple[Model, Model]:
@@ -88,7 +84,7 @@ def _exact(program: Program, evidence: Evidence) -> Model:
     model = program.build(str(program.spec.expression))
     if blaming.shows_failure(model):
         typed = _typed(program, model)
-        blaming.check(_start(typed.shop), typed.trial.values, typed.trial.values)
+        blaming.check(Start(typed.shop), typed.trial.values, typed.trial.values)
     misfit.check_typed(program.spec.file, model, evidence)
     return model
 
@@ -100,7 +96,7 @@ def _typed(program: Program, model: Model) -> Instance:
     shop = Workshop(form)
     values = given.typed(form, model.name) if name else {}
     if name and form.calls[()].is_open:
-        _start(shop).attempt(values)
+        Start(shop).attempt(values)
     return Instance.typed(shop, model, values)
 
 

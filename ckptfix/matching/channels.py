@@ -206,10 +206,8 @@ class Channels:
 def _are_interleaved(spelt: list[list[Element]], pieces: list[int]) -> bool:
     """Whether one axis is a concatenation, and along the other a channel comes several times."""
     for elements, count, other in zip(spelt, pieces, pieces[::-1]):
-        first, second = (
-            [x for x in each if isinstance(x[0].source, Source)] for each in elements[:2]
-        )
-        if count < 0 and other > 1 and first and first == second:
+        starts = [[x for x in each if isinstance(x[0].source, Source)] for each in elements[:2]]
+        if count < 0 and other > 1 and starts[1:] and starts[0] and starts[0] == starts[1]:
             return True
     return False
 

@@ -81,7 +81,7 @@ class _Glance(Lens):
         if sample is not pair.base:
             return self._rebuilt(sealed, None)
         with run.sealing(None):  # Guesses that suit a model's outside may not suit its parts.
-            is_guessed = any(each.required for each in pair.old.assumed)
+            is_guessed = is_first and any(each.required for each in pair.old.assumed)
             return (None if is_guessed else self._rebuilt(sealed, None)) or pair.anew().base
 
     def _renewed(self, sample: Sample) -> Sample | None:

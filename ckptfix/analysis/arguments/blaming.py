@@ -12,10 +12,10 @@ from ckptfix.analysis.arguments.form import Argument, Form
 from ckptfix.analysis.arguments.starting import Start
 from ckptfix.analysis.arguments.trials import Trial
 from ckptfix.analysis.arguments.values import Path, Values, is_integer, is_plain, kind_of, spell
+from ckptfix.analysis.python.opaque import FAILS
 from ckptfix.errors import BadInput
 from ckptfix.model import Model
 
-_FAILS = " fails ("
 _NO_SIZE = "would have a size that is no integer"
 
 
@@ -49,7 +49,7 @@ def bad_shapes(model: Model) -> list[str]:
 
 
 def shows_failure(model: Model) -> bool:
-    return any(_FAILS in gap.reason for gap in model.gaps) or bool(bad_shapes(model))
+    return any(FAILS in gap.reason for gap in model.gaps) or bool(bad_shapes(model))
 
 
 def is_suspect(trial: Trial) -> bool:

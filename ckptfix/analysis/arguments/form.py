@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import inspect
 import re
 from collections.abc import Callable
@@ -16,7 +15,16 @@ from ckptfix.analysis.arguments.signatures import (
     is_config_class,
     parameters_of,
 )
-from ckptfix.analysis.arguments.values import UNKNOWN, Path, Source, Values, is_plain, same, spell
+from ckptfix.analysis.arguments.values import (
+    UNKNOWN,
+    Path,
+    Source,
+    Values,
+    copied,
+    is_plain,
+    same,
+    spell,
+)
 from ckptfix.analysis.program import Program
 from ckptfix.analysis.python.functions import Function
 from ckptfix.analysis.python.records import FIELDS, MISSING
@@ -95,7 +103,7 @@ class Form:
             elif isinstance(value, Source):
                 given[path[-1]] = self.program.module.evaluate_text(value.text)
             else:
-                given[path[-1]] = copy.deepcopy(value) if is_plain(value) else value
+                given[path[-1]] = copied(value) if is_plain(value) else value
         call = self.calls[at]
         return call.maker(*[given.pop(name) for name in call.positional], **given)
 

@@ -32,7 +32,9 @@ ChoosePart = Callable[[Path, Sequence[str], Callable[[str], Trial | None]], str 
 
 
 class Start:
-    def __init__(self, shop: Workshop, sizes: Sequence[int], choose_part: ChoosePart) -> None:
+    def __init__(
+        self, shop: Workshop, sizes: Sequence[int] = (), choose_part: ChoosePart = lambda *_: None
+    ) -> None:
         """`sizes` are those that the model is known to have, the commonest first."""
         self.shop, self.form = shop, shop.form
         self._sizes, self._choose_part = sizes, choose_part

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from ckptfix.analysis.arguments.form import Form
 from ckptfix.analysis.arguments.values import Path, Values
+from ckptfix.analysis.python.opaque import FAILS
 from ckptfix.analysis.python.state import MOST_STEPS, run
 from ckptfix.dataflow.unknown import Unknown
 from ckptfix.errors import BadInput, Refusal
@@ -162,7 +163,7 @@ class Workshop:
                 raise _Failed from None
             finally:
                 received.update(run.received)
-                failures[:] = [each for each in run.failures if " fails (" in each.reason]
+                failures[:] = [each for each in run.failures if FAILS in each.reason]
                 self.complaints[:0] = [each.reason for each in failures]
                 self.progress = run.steps - head_start
                 self.builds += 1

@@ -43,6 +43,13 @@ def is_plain(value: Any) -> bool:
     return value is None or type(value) in (bool, int, float, str)
 
 
+def copied(value: Any) -> Any:
+    """A copy in which no two members are one object. A constructor may use up each that it gets."""
+    if type(value) is dict:
+        return {key: copied(each) for key, each in value.items()}
+    return type(value)(map(copied, value)) if is_list(value) else value
+
+
 def same(one: Any, other: Any) -> bool:
     """Equality that is safe for any value of a script, and for which a list equals a tuple."""
     if is_list(one) and is_list(other):

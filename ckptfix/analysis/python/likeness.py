@@ -27,22 +27,14 @@ class _MayDiffer(Exception):
 
 
 class Likeness:
-    def __init__(self, is_unchanged: IsUnchanged) -> None:
-        self._is_unchanged = is_unchanged
+    """With `allows_weights`, a module counts by its classes and attributes all the way down."""
+
+    def __init__(self, is_unchanged: IsUnchanged, allows_weights: bool = False) -> None:
+        self._is_unchanged, self._allows_weights = is_unchanged, allows_weights
         self._callables: dict[Any, str] = {}
-        self._allows_weights = False
 
     def of(self, value: Any) -> str | None:
-        """Nothing for a value that holds weights, or code that has changed."""
-        self._allows_weights = False
-        return self._attempt(value)
-
-    def of_module(self, module: Component) -> str | None:
-        """Its classes and attributes all the way down, whatever its weights are."""
-        self._allows_weights = True
-        return self._attempt(module)
-
-    def _attempt(self, value: Any) -> str | None:
+        """Nothing for a value that holds tensors, or code that has changed."""
         try:
             return self._text(value, DEEPEST)
         except _MayDiffer:

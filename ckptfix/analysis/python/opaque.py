@@ -17,6 +17,7 @@ from ckptfix.frameworks.base import Component
 
 LONGEST_TEXT = 400
 EDITS = "edits"
+FAILS = " fails ("  # In the reason for a gap that an error made.
 RAISED_AT = "__raised_at__"  # Set on an exception that a script's own `raise` threw.
 
 
@@ -135,6 +136,6 @@ def recover(error: Exception, action: str, /, *args: Any, **kwargs: Any) -> Any:
     elif hasattr(error, RAISED_AT) or any(isinstance(error, kinds) for kinds in run.catching):
         raise error
     else:
-        failed = Opaque(action, f"{action} fails ({type(error).__name__}: {error})")
+        failed = Opaque(action, f"{action}{FAILS}{type(error).__name__}: {error})")
         run.failures.append(failed)
     return failed(*args, **kwargs)

@@ -42,7 +42,8 @@ class Seals:
     """With `opens_first`, each line that makes parts has the first of each class built."""
 
     def __init__(self, is_unchanged: IsUnchanged, opens_first: bool = False) -> None:
-        self._likeness, self._opens_first = Likeness(is_unchanged), opens_first
+        self._calls, self._modules = Likeness(is_unchanged), Likeness(is_unchanged, True)
+        self._opens_first = opens_first
         self._opened: dict[Component, str | None] = {}
         self.wanted: set[str] = set()  # Calls whose parts are built whole.
         self.entered: set[str] = set()  # Calls whose parts are built, with their own parts sealed.
@@ -92,7 +93,7 @@ class Seals:
         if OPENED not in own or method != part.__framework__.entry:
             return None
         if part not in self._opened:  # Whatever has been done to it must show.
-            self._opened[part] = self._likeness.of_module(part)
+            self._opened[part] = self._modules.of(part)
         return self._opened[part]
 
     def look_up(self, part: Component, name: str) -> None:
@@ -135,7 +136,7 @@ class Seals:
     def _call_of(self, cls: type, args: Any, kwargs: Any) -> str | None:
         if Component not in _library_base(cls).__bases__:  # A container's insides are in use.
             return None
-        return self._likeness.of((cls, args, kwargs))
+        return self._calls.of((cls, args, kwargs))
 
 
 def _is_plain(value: Any) -> bool:

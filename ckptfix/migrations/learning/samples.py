@@ -184,9 +184,8 @@ class Pair:
 
 def _typed(program: Program, expression: str) -> Instance:
     shop = Workshop(Form(program, given.callee(expression) or f"(lambda: {expression})"))
-    start = Start(shop, (), choose_part=lambda *_: None)
     values = given.typed(shop.form, expression) if given.callee(expression) else {}
-    return Instance(shop, start.find(values), is_typed=True)
+    return Instance(shop, Start(shop).find(values), is_typed=True)
 
 
 def _names(model: Model) -> set[str]:

@@ -12,7 +12,7 @@ from ckptfix.analysis.arguments import options
 from ckptfix.analysis.arguments.dials import Dial, Length, Number, dials
 from ckptfix.analysis.arguments.signatures import constructors, parameters_of
 from ckptfix.analysis.arguments.trials import COUNT, Trial
-from ckptfix.analysis.arguments.values import Path, Values, is_integer, is_list, is_plain
+from ckptfix.analysis.arguments.values import Path, Values, is_integer, is_plain
 from ckptfix.dataflow.graph import in_order
 from ckptfix.migrations.learning.links import own_paths
 from ckptfix.migrations.learning.samples import Pair
@@ -49,7 +49,7 @@ class Size:
             changes = width.turned(lcm(ROOM * width.read(), width.read(changes)), changes)
         values = {**self._base, **changes}
         turned = self.dial.turned(self.pair.form, values, to)
-        return {**changes, **_unshared(dict(turned))}
+        return {**changes, **turned}
 
     def values(self, most: int | None = SIZES_EACH + 2) -> Iterator[int]:
         was = self.read()
@@ -77,7 +77,7 @@ class Size:
             lists = {path: self.pair.form.value(values, path) for path in self.dial.paths}
             for ahead, behind in _SHUFFLES:
                 longer = {p: x[:1] * ahead + x + x[-1:] * behind + x[:1] for p, x in lists.items()}
-                yield {**changes, **_unshared(longer)}
+                yield {**changes, **longer}
 
     def edges(self) -> list[int]:
         """Where rules may stop holding: at the smallest counts, and around the limits."""
@@ -90,13 +90,6 @@ class Size:
         for to in dict.fromkeys(candidates):
             if 0 < to != self.read() and (trial := _sound(self.pair, self.turned(to))):
                 yield to, trial
-
-
-def _unshared(value: Any) -> Any:
-    """A copy in which no two members are one object. A constructor may use up each that it gets."""
-    if type(value) is dict:
-        return {key: _unshared(each) for key, each in value.items()}
-    return type(value)(map(_unshared, value)) if is_list(value) else value
 
 
 def works(pair: Pair, changes: Values) -> bool:
