@@ -117,7 +117,7 @@ class Alignment:
 
     @cached_property
     def channels(self) -> Channels:
-        return Channels(self.old.graph, self.new.graph, self.origins)
+        return Channels(self.old, self.new, self.origins)
 
     def other_readings(self) -> Iterator[Reading]:
         """Readings under which what is left over might find its place."""

@@ -13,8 +13,8 @@ from ckptfix.dataflow.axes import COPY, PLACED, Axis, Mark, Source, along
 from ckptfix.dataflow.graph import LAYOUT, Node
 from ckptfix.matching.operands import Operands, Origins, Unclear
 from ckptfix.matching.reorderings import Reorderings, are_shuffled
-from ckptfix.matching.rewrites import Graph
 from ckptfix.matching.spaces import Element, Spaces, Strand
+from ckptfix.matching.view import View
 
 Order = list[int] | None  # For each new index, the old one. None where nothing moves.
 
@@ -64,8 +64,9 @@ def _moved(order: list[int]) -> Order:
 class Channels:
     """Compares the spaces of two models."""
 
-    def __init__(self, old: Graph, new: Graph, origins: tuple[Origins, Origins]) -> None:
-        self.old, self.new, self._operands = Spaces(old), Spaces(new), Operands(origins)
+    def __init__(self, old: View, new: View, origins: tuple[Origins, Origins]) -> None:
+        self.old, self.new = Spaces(old.graph), Spaces(new.graph)
+        self._operands = Operands(origins, (lambda x: old.feeds.get(x), lambda x: new.feeds.get(x)))
         self._moves = Reorderings(self.old), Reorderings(self.new)
         self._explained, self._unspelt = set[Source](), set[Source]()
         self._orders: dict[tuple[Source, Source], Order | Unclear] = {}

@@ -115,8 +115,11 @@ class _Numbers:
         for node, steps, depth in waiting:
             users = self._graph.consumers[node] if depth < FURTHEST else ()
             if None in users:
-                outputs = [each for entry in self._graph.flow.entries for _, each in entry.outputs]
-                yield from ((steps, "returned"), (steps, outputs.index(node), len(outputs)))
+                outputs = [each for entry in self._graph.flow.entries for each in entry.outputs]
+                places = (
+                    name or (at, len(outputs)) for at, (name, x) in enumerate(outputs) if x is node
+                )
+                yield from ((steps, "returned", each) for each in (None, *places))
             for user in filter(None, users):
                 others = [each for each in user.inputs if each.depends and each is not node]
                 if user.op in ("cat", "assign"):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from ckptfix.dataflow import sizes
@@ -12,6 +12,7 @@ from ckptfix.matching.pairing import unique_pairs
 from ckptfix.matching.spaces import Strand
 
 Origins = Callable[[Node | None], Sequence[Hashable]]  # What tells an operand, finest first.
+Inputs = Callable[[Node], Hashable]  # Those of the model that it comes from.
 DEEPEST_TRAIT = 8
 
 
@@ -20,8 +21,8 @@ class Unclear(Exception):
 
 
 class Operands:
-    def __init__(self, origins: tuple[Origins, Origins]) -> None:
-        self._origins = origins
+    def __init__(self, origins: tuple[Origins, Origins], inputs: tuple[Inputs, Inputs]) -> None:
+        self._origins, self._inputs = origins, inputs
 
     def share_sizes(self, old: Axis, new: Axis) -> None:
         """An operand whose width only one model shows is as wide in the other."""
@@ -40,7 +41,7 @@ class Operands:
             return None
         twins: dict[Strand, Strand] = {}
         known = [
-            {strand: origins(strand.operand) for strand in side}
+            {strand: origins(strand.operand or strand.weight) for strand in side}
             for side, origins in zip((olds, news), self._origins, strict=True)
         ]
 
@@ -48,6 +49,8 @@ class Operands:
             twins[new] = old
             del known[0][old], known[1][new]
 
+        for pair in self._by_inputs(known):
+            take(*pair)
         # An input's elements count as positions unless a layer reads them as they come.
         for sort in (_sort, lambda strand: strand.size if strand.route else strand):
             for level in range(len(self._origins[0](None))):
@@ -68,6 +71,17 @@ class Operands:
                 raise Unclear("it reads another part of a concatenation than it did")
             take(old, new)
         return twins
+
+    def _by_inputs(
+        self, known: list[dict[Strand, Sequence[Hashable]]]
+    ) -> list[tuple[Strand, Strand]]:
+        """Results of one layer, which may be used alike and differ only in what it was given."""
+        keyed = []
+        for side, inputs in zip(known, self._inputs, strict=True):
+            counts = Counter(keys[-1] for keys in side.values())
+            shared = [(s, s.operand, k[-1]) for s, k in side.items() if k[-1] and counts[k[-1]] > 1]
+            keyed.append([((s.size, nearest, inputs(x)), s) for s, x, nearest in shared if x])
+        return list(unique_pairs(*keyed))
 
     def _is_another_operand(self, old: Strand, new: Strand) -> bool:
         """Whether a slice of the old concatenation left out what the new strand comes from."""

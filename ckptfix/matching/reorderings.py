@@ -78,10 +78,20 @@ class Reorderings:
                 continue
             met = [each for each in self._leading(source) if each.learned]
             met += [source] * (find(source) in self._spaces.learned)
+            met += self._followers.get(source, ())
             values = evaluate(node) if met and self._is_last(node) else None
             if values and isinstance(values[0], int | float):
                 for space in set(map(find, met)):
                     found[space].append(tuple(values))
+        return found
+
+    @cached_property
+    def _followers(self) -> dict[Source, list[Source]]:
+        """The learned spaces that read each piece of a concatenation."""
+        found = defaultdict(list)
+        for space in self._spaces.learned & self._spaces.follows.keys():
+            for source in self._leading(space):
+                found[source].append(space)
         return found
 
     def _is_last(self, vector: Node) -> bool:

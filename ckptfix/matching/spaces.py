@@ -37,6 +37,7 @@ class Strand(NamedTuple):
     route: tuple[tuple[Source, int], ...]
     source: Source | str  # Positions and copies are named by a word.
     size: int
+    weight: Node | None = None  # That it runs along.
 
     @property
     def operand(self) -> Node | None:
@@ -172,6 +173,10 @@ class Spaces:
     def _leaves(self) -> dict[Stock, Node]:
         return {stock: node for node, stock in self.graph.stocks.items()}
 
+    @cached_property
+    def _weights(self) -> dict[Source, Node]:
+        return {source: leaf for leaf in self.graph.stocks for source in sources_of(leaf).values()}
+
     def _plain(self, source: Source) -> bool:
         return source.plain or source in self.graph.freed
 
@@ -224,7 +229,7 @@ class Spaces:
         self, source: Source, size: int, route: tuple[tuple[Source, int], ...]
     ) -> list[Element] | _Numbered:
         if self._plain(source):
-            return _Numbered(Strand(route, source, size))
+            return _Numbered(Strand(route, source, size, self._weights.get(source)))
         if source.picked:
             axis, indices = source.picked
             whole = self.spell(axis, _known(axis.size), route)

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Sequence, Set
 from dataclasses import dataclass
+from functools import cached_property
 
 from ckptfix.dataflow.graph import Depends, Node
+from ckptfix.matching.feeding import Feeds, feeds
 from ckptfix.matching.folding import fold_batch_norms
 from ckptfix.matching.fusion import Splitter, compact
 from ckptfix.matching.holdings import Holdings
@@ -57,7 +59,7 @@ class View:
 
     def chart(self, tokens: dict[Hashable, Hashable]) -> None:
         """Find the sites, once the inputs have the same names as the other model's."""
-        self.sites = Sites(Skeleton(self.graph, tokens))
+        self.sites, self._tokens = Sites(Skeleton(self.graph, tokens)), tokens
         self.parts: dict[Stock, list[Part]] = defaultdict(list)
         for part in self.sites.of_part:
             self.parts[part.stock].append(part)
@@ -72,6 +74,10 @@ class View:
     def indexes_a_stack(self) -> bool:
         slices = (node for node in self.graph.recorded if node.op == "slice")
         return any(node.depends is Depends.WEIGHTS and node.detail is None for node in slices)
+
+    @cached_property
+    def feeds(self) -> dict[Node, Feeds]:
+        return feeds(self.graph, self._tokens)
 
     def is_cut(self, stock: Stock) -> bool:
         return bool(self.parts[stock][0].selection)

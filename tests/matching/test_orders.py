@@ -48,6 +48,28 @@ CARRIED = {
         *(f"s.a(x).relu(), s.b(x), {x}" for x in OFFSETS),
         TOKENS,
     ),
+    "anchors in a view whose batch is left open": (
+        "box=nn.Conv2d(4, 6, 1)",
+        *(
+            f"p = s.box(x).view(-1, {x}; p[..., :2].sigmoid(), p[..., 2].exp()"
+            for x in ("2, 3, 4, 4).permute(0, 1, 3, 4, 2)", "3, 2, 4, 4).permute(0, 2, 3, 4, 1)")
+        ),
+        IMAGE,
+    ),
+    "a feature map that is flattened to a number": (
+        "c=nn.Conv2d(4, 3, 3), o=L(12, 2)",
+        "s.o(s.c(x).view(-1, 12))",
+        "s.o(s.c(x).permute(0, 2, 3, 1).flatten(1))",
+        IMAGE,
+    ),
+    "an outer product": (
+        f"{PAIR}, o=L(16, 2)",
+        *(
+            f"p, q = s.a(x).relu(), s.b(x).tanh(); s.o(({x}).flatten(1))"
+            for x in ("p[:, :, None] * q[:, None]", "torch.einsum('bi,bj->bij', q, p)")
+        ),
+        ROWS,
+    ),
     "anchors on several levels": (
         "box=nn.Conv2d(4, 12, 1)",
         *(f"b = {LEVELS.format(x)}{DECODED}" for x in (ANCHOR_FIRST, ANCHOR_LAST)),
@@ -92,6 +114,14 @@ ASKED = {
     "another triangle": (
         "a=L(), o=L(10, 2)",
         *map(TRIANGLE.format, ("tril_indices(4, 4, -1)", "triu_indices(4, 4, 1)")),
+        "another order",
+    ),
+    "frequencies from the other end": (
+        "o=L(6, 4)",
+        *(
+            f"w = x[:, :1] * torch.exp(-torch.arange({x})); s.o(torch.cat([w.sin(), w.cos()], -1))"
+            for x in ("3.0", "2.0, -1, -1")
+        ),
         "another order",
     ),
     "a flipped output": ("o=L(4, 6)", OFFSETS[0], f"{OFFSETS[0]}.flip(-1)", "another order"),
@@ -209,6 +239,22 @@ def test_an_order_that_cannot_be_made_up_for_is_a_question(edit, layers, old, ne
     assert words in edit.asks(old, new)[0].message
     edit.stays(old, old)
     edit.stays(new, new)
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "p, q = s.e(x).tanh(), s.e(y).tanh()",
+        "p, q = s.e(y).tanh(), s.e(x).tanh()",
+        "p, q = s.e(torch.cat([x, y])).tanh().chunk(2)",
+        "p, q = s.e(torch.cat([y, x])).tanh().chunk(2)",
+    ],
+)
+def test_the_results_of_a_shared_layer_go_by_their_inputs(edit, start):
+    old = "p, q = s.e(x).tanh(), s.e(y).tanh(); s.o(torch.cat([p, q, (p - q).abs(), p * q], 1))"
+    new = f"{start}; s.o(torch.cat([p, q, q * p, (q - p).abs()], 1))"
+
+    edit.carry(*(model("e=L(), o=L(16, 2)", each, "x, y") for each in (old, new)), ROWS, ROWS)
 
 
 def test_a_head_that_is_looked_up_may_be_the_minor_axis(edit):

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from ckptfix.dataflow import sizes
-from ckptfix.dataflow.axes import COPY, UNIT, Axis, Digit, Mark, merge, new_axis, regroup
+from ckptfix.dataflow.axes import BATCH, COPY, UNIT, Axis, Digit, Mark, merge, new_axis, regroup
 from ckptfix.dataflow.graph import OPAQUE, recording
 from ckptfix.dataflow.sizes import resolve, same
 from ckptfix.dataflow.tensor import Shape, Tensor, as_tensor, make, static
@@ -17,11 +18,38 @@ def _with_axes(x: Tensor, axes: Sequence[Axis], op: str = "reshape") -> Tensor:
     return make(op, (x.node,), axes, *(static(axis.size) for axis in axes), pointwise=True)
 
 
+def _with_batch_kept(axes: Sequence[Axis], shape: list[Any]) -> list[Any]:
+    """Read the -1 of `view(-1, 3, 7, 4, 4)` as the batch, if channels come before positions."""
+    numbers = shape[1:]
+    if not (numbers and same(shape[0], -1) and axes and axes[0].tag == BATCH):
+        return shape
+    digits = [digit for axis in axes[1:] for digit in axis.digits]
+    lengths = [resolve(each.size) for each in digits]
+    unknown = [at for at, each in enumerate(lengths) if not isinstance(each, int)]
+    if not unknown or not any(each.source.has_channels for each in digits[: unknown[0]]):
+        return shape
+    positions = lengths[unknown[0] : unknown[-1] + 1]
+    if len(positions) > len(unknown) or not all(type(x) is int and x > 0 for x in numbers):
+        return shape
+    before, after = (
+        math.prod(map(int, x)) for x in (lengths[: unknown[0]], lengths[unknown[-1] + 1 :])
+    )
+    if math.prod(numbers) % (before * after):
+        return shape
+    for count, filling in ((len(positions), positions), (1, [-1])):
+        for at in reversed(range(len(numbers) - count + 1)):
+            ahead, behind = math.prod(numbers[:at]), math.prod(numbers[at + count :])
+            is_within = before % ahead == after % behind == 0
+            if (ahead, behind) == (before, after) or (filling is not positions and is_within):
+                return [axes[0].size, *numbers[:at], *filling, *numbers[at + count :]]
+    return shape
+
+
 def reshape(x: Any, shape: Sequence[Any]) -> Tensor:
     x = as_tensor(x)
     if isinstance(shape, Unknown):
         return make("reshape", (x.node,), [new_axis() for _ in x.node.axes], guessed=OPAQUE)
-    wanted = [resolve(size) for size in shape]
+    wanted = _with_batch_kept(x.node.axes, [resolve(size) for size in shape])
     total = sizes.product(axis.size for axis in x.node.axes)
     opaque = x.node.guessed >= OPAQUE
     for at, size in enumerate(wanted):
