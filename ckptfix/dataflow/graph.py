@@ -20,6 +20,7 @@ OPAQUE = frozenset({"<opaque>"})  # The shape is a guess that no other input wou
 LAYOUT = frozenset({"reshape", "permute", "expand"})
 SELECTION = frozenset({"slice", "pick", "item"})
 MIXING = frozenset({"product", "conv", "conv_transpose"})  # Of channels, by a weight.
+RECURRENT = frozenset({"lstm", "gru", "rnn"})
 PROJECTIONS = MIXING | {"gather"}  # Each row of the weight makes one channel.
 COMMUTATIVE = frozenset({"add", "mul", "maximum", "minimum", "eq", "ne", "and", "or", "either"})
 PREDICATES = frozenset({"eq", "ne", "lt", "le", "gt", "ge", "isnan", "isinf", "isfinite"})

@@ -7,7 +7,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from ckptfix.dataflow.axes import Cut
-from ckptfix.dataflow.graph import COMMUTATIVE, LAYOUT, SELECTION, Node
+from ckptfix.dataflow.graph import COMMUTATIVE, LAYOUT, RECURRENT, SELECTION, Node
 
 
 class Level(IntEnum):
@@ -39,7 +39,7 @@ UNKNOWNS = Label._fields.index("unknowns")
 DIRECT = Label()
 
 UNSEEN_IN_KINDS = LAYOUT | SELECTION | {"pad", "either", "to_int", "cat"}
-_IN_OUTLINE = frozenset({"product", "mul", "div", "lerp", "lstm", "gru", "rnn"})
+_IN_OUTLINE = RECURRENT | {"product", "mul", "div", "lerp"}
 _UNKNOWN_VALUES = frozenset({"random", "unknown", "weight"})
 
 

@@ -9,14 +9,14 @@ from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ckptfix.dataflow.graph import COMMUTATIVE, MIXING, PREDICATES, Node, in_order
+from ckptfix.dataflow.graph import COMMUTATIVE, MIXING, PREDICATES, RECURRENT, Node, in_order
 from ckptfix.matching import labels
 from ckptfix.matching.labels import DIRECT, UNKNOWNS, UNSEEN_IN_KINDS, Label, joined
 from ckptfix.matching.rewrites import Graph
 from ckptfix.matching.stock import Part
 
 LARGEST_BLEND = 8
-LAYER_OPS = MIXING | frozenset({"batch_norm", "lstm", "gru", "rnn"})
+LAYER_OPS = MIXING | RECURRENT | {"batch_norm"}
 # These fetch a weight's values and do not change them.
 _NOT_ARITHMETIC = UNSEEN_IN_KINDS | {"gather", "interpolate", "roll", "flip", "assign"}
 

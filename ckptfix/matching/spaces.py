@@ -24,7 +24,7 @@ from ckptfix.dataflow.axes import (
     parts_of_channels,
     placed,
 )
-from ckptfix.dataflow.graph import LAYOUT, Depends, Node
+from ckptfix.dataflow.graph import LAYOUT, RECURRENT, Depends, Node
 from ckptfix.dataflow.sizes import resolve, same
 from ckptfix.matching.groups import Groups
 from ckptfix.matching.rewrites import Graph, sources_of
@@ -177,6 +177,11 @@ class Spaces:
     def _weights(self) -> dict[Source, Node]:
         return {source: leaf for leaf in self.graph.stocks for source in sources_of(leaf).values()}
 
+    @cached_property
+    def _states(self) -> set[Source | None]:
+        """The channels of recurrent layers, along which no one axis of a weight runs."""
+        return {node.axes[-1].whole for node in self.graph.recorded if node.op in RECURRENT}
+
     def _plain(self, source: Source) -> bool:
         return source.plain or source in self.graph.freed
 
@@ -187,6 +192,7 @@ class Spaces:
     def _is_channel(self, source: Source) -> bool:
         space = self.find(source)
         known = source.learned or space in self.learned or space in self.follows
+        known = known or source in self._states
         return known and not source.tag if self._plain(source) else source.has_channels
 
     def spell(

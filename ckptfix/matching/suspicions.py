@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ckptfix.dataflow.axes import Source
-from ckptfix.dataflow.graph import LAYOUT, Depends, Node
+from ckptfix.dataflow.graph import LAYOUT, Depends, Node, unlaid
 from ckptfix.dataflow.tensor import static
 from ckptfix.matching.judging import Link
 from ckptfix.matching.operands import Unclear
@@ -69,7 +69,7 @@ def _data(site: Site) -> Node:
 def _summed(site: Site) -> list[Source]:
     """What a layer sums over besides its channels: a kernel's positions, or flattened ones."""
     data = _data(site)
-    if site.node.op.startswith("conv"):
+    if site.node.op.startswith("conv") or site.node.op == "grid_sample":
         return [digit.source for axis in data.axes for digit in axis.digits]
     if site.node.op != "product" or len(site.node.inputs) != 2:
         return []
@@ -99,6 +99,24 @@ def _is_flattened_unseen(site: Site, other: Site) -> bool:
         return False
     is_flat = {each.learned for each in _summed(site)} == {True, False}
     return is_flat and _origin(other).is_opaque and not _origin(site).is_opaque
+
+
+def _flattened_input(site: Site) -> tuple[int, ...]:
+    """The order of an input's axes, where it is reshaped to fewer just before its first layer."""
+    node = _data(site)
+    if node.op != "reshape" or unlaid(node).op != "input":
+        return ()
+    above = node.inputs[0]
+    is_permuted = above.op == "permute" and above.inputs[0].op == "input"
+    return above.arguments if is_permuted and len(above.axes) > len(node.axes) else ()
+
+
+def _is_flattened_blindly(old: Site, new: Site) -> bool:
+    """Whether those orders differ, and numbers in a reshape hide what became of the axes."""
+    before, after = _flattened_input(old), _flattened_input(new)
+    if len(before) != len(after) or before == after:
+        return False
+    return any("?" not in _data(each).arguments[1:] for each in (old, new))
 
 
 def _broadcast(site: Site) -> list[bool]:
@@ -174,5 +192,7 @@ def check(link: Link, olds: Sequence[Site], news: Sequence[Site]) -> None:
             raise Unclear("its input is flipped in only one of the models")
         if _is_flattened_unseen(old, new) or _is_flattened_unseen(new, old):
             raise Unclear("an unknown call may flatten its input in another order")
+        if _is_flattened_blindly(old, new):
+            raise Unclear("the axes of its input are flattened in another order")
         if _broadcast(new) != _broadcast(old) == _broadcast(new)[::-1]:
             raise Unclear("its rows and columns have traded roles")

@@ -124,6 +124,25 @@ ASKED = {
         ),
         "another order",
     ),
+    "an input that is flattened to numbers": (
+        "n=nn.BatchNorm1d(15)",
+        "s.n(x.permute(0, 3, 1, 2).reshape(-1, 15, 6))",
+        "s.n(x.permute(0, 1, 3, 2).flatten(1, 2))",
+        "another order",
+    ),
+    "a learned plane whose grid is flipped": (
+        "w=P(1, 3, 4, 4)",
+        *(f"F.grid_sample(s.w, x{x})" for x in ("", ".flip(-1)")),
+        "flipped",
+    ),
+    "windows of time as long as the channels are many": (
+        "a=nn.Conv1d(3, 2, 1), b=nn.Conv1d(3, 2, 3, padding=1), w=L(4, 3), o=L(24, 2)",
+        *(
+            f"s.o(s.w(torch.cat([{x}], 1).view(-1, 4)).view(-1, 24))"
+            for x in ("s.a(x), s.b(x)", "s.b(x), s.a(x)")
+        ),
+        "another order",
+    ),
     "a flipped output": ("o=L(4, 6)", OFFSETS[0], f"{OFFSETS[0]}.flip(-1)", "another order"),
     "coordinates that are exchanged, then decoded": (
         "box=nn.Conv2d(4, 12, 1)",
@@ -255,6 +274,16 @@ def test_the_results_of_a_shared_layer_go_by_their_inputs(edit, start):
     new = f"{start}; s.o(torch.cat([p, q, q * p, (q - p).abs()], 1))"
 
     edit.carry(*(model("e=L(), o=L(16, 2)", each, "x, y") for each in (old, new)), ROWS, ROWS)
+
+
+def test_windows_that_join_the_batch_move_nothing(edit):
+    forwards = (
+        f"s.o(s.r(s.a(x).{x})[0][:, -1].reshape(-1, 10))"
+        for x in ("view(-1, 3, 4)", "unflatten(1, (-1, 3)).flatten(0, 1)")
+    )
+    layers = "a=L(), r=nn.GRU(4, 5, batch_first=True), o=L(10, 2)"
+
+    assert not edit.carry(*(model(layers, each) for each in forwards), TOKENS).changed
 
 
 def test_a_head_that_is_looked_up_may_be_the_minor_axis(edit):

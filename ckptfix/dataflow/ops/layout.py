@@ -18,39 +18,42 @@ def _with_axes(x: Tensor, axes: Sequence[Axis], op: str = "reshape") -> Tensor:
     return make(op, (x.node,), axes, *(static(axis.size) for axis in axes), pointwise=True)
 
 
-def _with_batch_kept(axes: Sequence[Axis], shape: list[Any]) -> list[Any]:
-    """Read the -1 of `view(-1, 3, 7, 4, 4)` as the batch, if channels come before positions."""
-    numbers = shape[1:]
-    if not (numbers and same(shape[0], -1) and axes and axes[0].tag == BATCH):
-        return shape
-    digits = [digit for axis in axes[1:] for digit in axis.digits]
-    lengths = [resolve(each.size) for each in digits]
-    unknown = [at for at, each in enumerate(lengths) if not isinstance(each, int)]
-    if not unknown or not any(each.source.has_channels for each in digits[: unknown[0]]):
-        return shape
-    positions = lengths[unknown[0] : unknown[-1] + 1]
-    if len(positions) > len(unknown) or not all(type(x) is int and x > 0 for x in numbers):
-        return shape
-    before, after = (
-        math.prod(map(int, x)) for x in (lengths[: unknown[0]], lengths[unknown[-1] + 1 :])
-    )
-    if math.prod(numbers) % (before * after):
-        return shape
-    for count, filling in ((len(positions), positions), (1, [-1])):
-        for at in reversed(range(len(numbers) - count + 1)):
-            ahead, behind = math.prod(numbers[:at]), math.prod(numbers[at + count :])
-            is_within = before % ahead == after % behind == 0
-            if (ahead, behind) == (before, after) or (filling is not positions and is_within):
-                return [axes[0].size, *numbers[:at], *filling, *numbers[at + count :]]
-    return shape
+def _with_positions_sized(axes: Sequence[Axis], shape: list[Any]) -> Sequence[Axis]:
+    """Read the -1 of `view(-1, 3, 7, 4, 4)` as the batch, which gives the positions their sizes."""
+    numbers, digits = shape[1:], [digit for axis in axes[1:] for digit in axis.digits]
+    is_literal = all(type(each) is int and each > 0 for each in numbers)
+    if not (numbers and is_literal and same(shape[0], -1) and axes and axes[0].tag == BATCH):
+        return axes
+    unknown = [at for at, each in enumerate(digits) if not isinstance(resolve(each.size), int)]
+    if not unknown or unknown[-1] - unknown[0] >= len(unknown):
+        return axes
+    ahead, behind = digits[: unknown[0]], digits[unknown[-1] + 1 :]
+    if not any(each.source.has_channels for each in ahead):
+        return axes
+    places = [digits[at] for at in unknown]
+    lengths = _lengths(places, numbers, *(int(Axis(tuple(x)).size) for x in (ahead, behind)))
+    sized = [Digit(each.source, length) for each, length in zip(places, lengths)]
+    return [axes[0], merge([*ahead, *sized, *behind])] if sized else axes
+
+
+def _lengths(places: list[Digit], numbers: list[int], before: int, after: int) -> list[int]:
+    """One for each axis of positions, or one for all. None if the -1 may count windows."""
+    for at in range(len(numbers) - len(places) + 1):
+        end = at + len(places)
+        if (math.prod(numbers[:at]), math.prod(numbers[end:])) == (before, after):
+            return numbers[at:end]
+    count, rest = divmod(math.prod(numbers), before * after)
+    is_image = len(places) > 1 and places == sorted(places, key=lambda x: x.source.serial)
+    return [count] * (is_image and count > 1 and not rest)
 
 
 def reshape(x: Any, shape: Sequence[Any]) -> Tensor:
     x = as_tensor(x)
     if isinstance(shape, Unknown):
         return make("reshape", (x.node,), [new_axis() for _ in x.node.axes], guessed=OPAQUE)
-    wanted = _with_batch_kept(x.node.axes, [resolve(size) for size in shape])
-    total = sizes.product(axis.size for axis in x.node.axes)
+    wanted = [resolve(size) for size in shape]
+    given = _with_positions_sized(x.node.axes, wanted)
+    total = sizes.product(axis.size for axis in given)
     opaque = x.node.guessed >= OPAQUE
     for at, size in enumerate(wanted):
         if same(size, -1):
@@ -64,7 +67,7 @@ def reshape(x: Any, shape: Sequence[Any]) -> Tensor:
     if opaque and not any(digit.source.learned for each in x.node.axes for digit in each.digits):
         axes, lost = tuple(new_axis(size) for size in wanted), list[Digit]()
     else:
-        axes, lost = regroup(x.node.axes, wanted)
+        axes, lost = regroup(given, wanted)
     result = _with_axes(x, axes)
     if any(digit.source.learned for digit in lost):
         recording.misfit(x.node)
