@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -47,7 +48,8 @@ class _Glance(Lens):
         called = self.seals.built | self.seals.traced if tracing else self.seals.built
         factories = (each.new.text for each in self.reach.subjects if each.is_factory)
         words = set(factories).union(*(each.words() for each in called))
-        within = self.reach.within(words, self.seals.methods())
+        # Only the calls of modules' methods are seen, so any other function may have run.
+        within = self.reach.within(words, self.seals.methods()) | self.reach.other_functions
         unnamed = "_" if "getattr" in within else "__"  # Such methods are called without a mention.
         return lambda method: method in within or method.startswith(unnamed)
 
@@ -73,7 +75,9 @@ class _Glance(Lens):
         for _ in range(MOST_ROUNDS):
             if (renewed := self._renewed(sealed)) is None:
                 break
-            is_conclusive = self._is_conclusive(sealed := renewed, is_first)
+            if self._is_unaffected(sealed := renewed):
+                return replace(sealed, new=sealed.old)
+            is_conclusive = self._is_conclusive(sealed, is_first)
             if not self._is_stale(sealed):
                 if is_conclusive:
                     return sealed
@@ -100,6 +104,17 @@ class _Glance(Lens):
         return any(key.endswith(WHOLE) for key in opened) or bool(
             self.seals.wanted & _unbuilt(sample)
         )
+
+    def _is_unaffected(self, sample: Sample) -> bool:
+        """Whether the old model runs nothing that has changed, so the new one needs no tracing."""
+        if self.may_build_otherwise() or not _holds_alike(sample):
+            return False
+        with suppress(Exception):
+            sample.old.model.dataflow()
+            return not (
+                any(map(self.may_run(), self.reach.functions or ())) or self._is_stale(sample)
+            )
+        return False
 
     def _is_conclusive(self, sample: Sample, is_first: bool) -> bool:
         if not _unbuilt(sample):

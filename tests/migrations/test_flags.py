@@ -45,6 +45,11 @@ CONDITIONS = {
         ("2, gated", "2, False"),
         "gated=True",
     ),
+    "an assertion that is caught": (
+        f"try:\n    assert width + lite > 4\n    {EXTRA}\nexcept AssertionError:\n    pass",
+        ("> 4", "> 3"),
+        "lite=False",
+    ),
     "a method that a base calls": (
         "if gated:\n    self.prepare(width)",
         ("width, 5", "width, 6"),
@@ -200,3 +205,39 @@ def test_a_subclass_gets_the_dict_that_a_factory_gives_its_base(repository):
     done = repository.run("check")
 
     assert done.code == 1 and 'Features(cfg={"stages": {"first"' in done.out
+
+
+JOINER = """
+class Joiner:
+    def __call__(self, a, b):
+        return self.both(a, b)
+
+    def both(self, a, b):
+        return torch.cat([a, b], -1)
+
+join = Joiner()
+"""
+
+
+@pytest.mark.parametrize("text", ["def join(a, b):\n    return torch.cat([a, b], -1)\n", JOINER])
+def test_a_function_counts_though_the_model_does_not_name_it(repository, text):
+    repository.write("low.py", text)
+    repository.write("high.py", "from low import join\n\ndef merge(*x):\n    return join(*x)\n")
+    repository.write(
+        "model.py",
+        """
+        from high import merge
+
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.a, self.b, self.out = nn.Linear(4, 3), nn.Linear(4, 5), nn.Linear(8, 2)
+
+            def forward(self, x):
+                return self.out(merge(self.a(x), self.b(x)))
+        """,
+    )
+    repository.commit()
+    repository.edit("[a, b]", "[b, a]", name="low.py")
+
+    assert repository.run("check").code == 1

@@ -66,7 +66,7 @@ class Sample:
 
     @cached_property
     def is_plainly_same(self) -> bool:
-        return wiring.is_plainly_same(self.old.model, self.new.model)
+        return self.old is self.new or wiring.is_plainly_same(self.old.model, self.new.model)
 
     @cached_property
     def failures(self) -> int:

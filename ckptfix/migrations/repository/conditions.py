@@ -16,7 +16,8 @@ from ckptfix.migrations.repository.definitions import (
     meaning,
 )
 
-_HOLDS = re.compile(r"\bself\.\w+ = (?!\{\}|\[\])|\.(?:register_|add_|insert|append|extend)")
+_HOLDS = re.compile(r"\bself\.\w+ = (?!\{\}|\[\])|\.(?:register_|add_|insert_)")
+_GROWS = re.compile(r"\.(?:append|extend|insert)\(")
 
 
 class Condition(NamedTuple):
@@ -32,8 +33,12 @@ def conditions(old: Definitions, new: Definitions, name: str) -> Iterator[Condit
         edited, exits = _edited(*([x for x in body if not _only_checks(x)] for body in bodies))
         tests = [test for each in edited for node in ast.walk(each) for test in _tests(node)]
         if flags := {word for x in (*tests, *exits) for word in WORD.findall(ast.unparse(x))}:
-            branching = (x for x in edited if any(isinstance(n, ast.If) for n in ast.walk(x)))
-            yield Condition(function, flags, any(_HOLDS.search(ast.unparse(x)) for x in branching))
+            yield Condition(function, flags, any(map(_holds_on_a_condition, edited)))
+
+
+def _holds_on_a_condition(statement: ast.stmt) -> bool:
+    branches = "\n".join(ast.unparse(x) for x in ast.walk(statement) if isinstance(x, ast.If))
+    return bool(branches and (_GROWS.search(branches) or _HOLDS.search(ast.unparse(statement))))
 
 
 def _edited(old: list[ast.stmt], new: list[ast.stmt]) -> tuple[list[ast.stmt], list[ast.expr]]:

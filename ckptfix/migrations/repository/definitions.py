@@ -90,6 +90,9 @@ class Definitions:
     def words(self) -> set[str]:
         return set().union(*self.mentions.values())
 
+    def is_unaware_of(self, name: str) -> bool:
+        return name not in self.words and name not in self.imports
+
     def uses(self, name: str) -> set[str]:
         """The words in a definition's code. That is slower to find than `mentions`."""
         if name not in self._uses:
@@ -230,6 +233,8 @@ def meaning(node: object, known: dict[ast.AST, str] | None = None) -> object:
     if known and node in known:
         return known[node]
     fields = [value for name, value in ast.iter_fields(node) if not _is_hint(name, value)]
+    if isinstance(node, ast.Try):  # There an assertion may choose the way.
+        fields += [each.test for each in ast.walk(node) if isinstance(each, ast.Assert)]
     return type(node), *(meaning(each, known) for each in fields)
 
 

@@ -228,6 +228,13 @@ class Reach:
         each = [changed_functions(*change) for change in self.changes]
         return None if self._has_moves or None in each else set().union(*filter(None, each))
 
+    @cached_property
+    def other_functions(self) -> set[str]:
+        """Those of them that were there before, and are no methods of models."""
+        known = (x for x in self.changes if not x[0].is_unaware_of(x[2]))
+        others = (each for each in known if not self._is_model(*each[1:]))
+        return set().union(*(changed_functions(*each) or () for each in others))
+
     def is_beyond(self, words: set[str]) -> bool:
         """Whether all that changed is functions which code with these words cannot call."""
         if self.functions is None or any(each.startswith("__") for each in self.functions):
@@ -257,7 +264,7 @@ class Reach:
                 changed_functions(before, after, name),
             )
             if edit is None:  # A new name can only matter where an edit uses it.
-                if name in before.words or name in before.imports:
+                if not before.is_unaware_of(name):
                     return False
             elif changed is None or not changed & before.words <= edit.local & methods:
                 return False
