@@ -49,15 +49,14 @@ class _Glance(Lens):
         factories = (each.new.text for each in self.reach.subjects if each.is_factory)
         words = set(factories).union(*(each.words() for each in called))
         # Only the calls of modules' methods are seen, so any other function may have run.
-        within = self.reach.within(words, self.seals.methods()) | self.reach.other_functions
+        differences = self.reach.differences
+        within = differences.within(words, self.seals.methods()) | differences.outside_models()
         unnamed = "_" if "getattr" in within else "__"  # Such methods are called without a mention.
         return lambda method: method in within or method.startswith(unnamed)
 
     def only_traced(self) -> set[str]:
-        built, traced = (
-            {x.__name__ for x in side} for side in (self.seals.built, self.seals.traced)
-        )
-        return traced - built
+        built = {each.__name__ for each in self.seals.built}
+        return {each.__name__ for each in self.seals.traced} - built
 
     def seems_alike(self, sample: Sample) -> bool:
         return _holds_alike(self._renewed(sample))
@@ -111,9 +110,8 @@ class _Glance(Lens):
             return False
         with suppress(Exception):
             sample.old.model.dataflow()
-            return not (
-                any(map(self.may_run(), self.reach.functions or ())) or self._is_stale(sample)
-            )
+            changed = self.reach.differences.functions or ()
+            return not any(map(self.may_run(), changed)) and not self._is_stale(sample)
         return False
 
     def _is_conclusive(self, sample: Sample, is_first: bool) -> bool:
@@ -137,7 +135,7 @@ class _Glance(Lens):
     def _is_built_alike(self, sample: Sample, in_full: bool) -> bool:
         """A constructor can change the insides of parts unseen, so in doubt they are built."""
         ran = {function for each in (sample.old, sample.new) for function in each.received}
-        if self.reach.is_beyond(set().union(*(each.words() for each in ran))):
+        if self.reach.differences.are_beyond(set().union(*(each.words() for each in ran))):
             return True
         ways = [None] if in_full else [self._sampling, None]
         return any(_holds_alike(self._rebuilt(sample, seals)) for seals in ways)

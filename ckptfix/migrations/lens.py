@@ -40,7 +40,7 @@ class Lens:
         return set()
 
     def may_build_otherwise(self) -> bool:
-        changed = self.reach.functions
+        changed = self.reach.differences.functions
         return changed is None or any(map(self.may_run(tracing=False), changed))
 
     def conditions(self) -> Iterator[tuple[Name, Condition]]:

@@ -76,7 +76,8 @@ class Survey:
             return True
         is_each_seen = all(each in self.pairs or each.new.text in self._roots for each in parts)
         if is_each_seen and not (self.findings or self.notes):
-            if reach.is_local_to(parts, self._lens.only_traced()):
+            names = {each.new.text for each in parts}
+            if reach.differences.are_local_to(names, self._lens.only_traced()):
                 return True
         self.findings, self.pairs, self._built, self._roots = [], {}, set(), {}
         return False

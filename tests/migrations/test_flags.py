@@ -46,7 +46,7 @@ CONDITIONS = {
         "gated=True",
     ),
     "an assertion that is caught": (
-        f"try:\n    assert width + lite > 4\n    {EXTRA}\nexcept AssertionError:\n    pass",
+        f"try:\n    assert 4 + lite > 4\n    {EXTRA}\nexcept AssertionError:\n    pass",
         ("> 4", "> 3"),
         "lite=False",
     ),

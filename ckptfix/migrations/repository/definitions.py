@@ -90,9 +90,6 @@ class Definitions:
     def words(self) -> set[str]:
         return set().union(*self.mentions.values())
 
-    def is_unaware_of(self, name: str) -> bool:
-        return name not in self.words and name not in self.imports
-
     def uses(self, name: str) -> set[str]:
         """The words in a definition's code. That is slower to find than `mentions`."""
         if name not in self._uses:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
 from ckptfix.errors import Position
 from ckptfix.migrations.repository.ancestry import Ancestry
 from ckptfix.migrations.repository.definitions import UNREADABLE, Definitions, module_name
-from ckptfix.migrations.repository.edits import Edit, changed_functions, edit_of
+from ckptfix.migrations.repository.differences import Difference, Differences
+from ckptfix.migrations.repository.edits import Edit, edit_of
 from ckptfix.migrations.repository.git import Change, Tree
 from ckptfix.migrations.repository.settings import Settings
 
@@ -52,7 +53,7 @@ class Reach:
         self.edited: dict[Name, Edit] = {}  # The definitions whose own code differs.
         self.edited_lines = 0  # Of the files that hold them.
         self.reached: dict[str, Distances] = {}  # By new path.
-        self.changes: list[tuple[Definitions, Definitions, str]] = []  # Each name that differs.
+        self._changes: list[tuple[Definitions, Definitions, str]] = []  # Each name that differs.
         self._searched, self._imports = set[str](), list[tuple[str, str]]()
         self._scripts: dict[tuple[Tree, str | None], Definitions | None] = {}
         self._ancestry = Ancestry(change.new.top)
@@ -92,7 +93,7 @@ class Reach:
                 for name in names & after.statements.keys() & before.statements.keys():
                     if self._is_model(after, name) or after.is_factory(name):
                         self.edited[Name(new, name)] = edit_of(before, after, name)
-                self.changes += [(before, after, name) for name in names]
+                self._changes += [(before, after, name) for name in names]
                 self.edited_lines += len(after.lines) * bool(names)
                 # Whatever is done to an imported thing may reach any model of the file.
                 if names & (before.settings | after.settings):
@@ -223,52 +224,12 @@ class Reach:
         return name not in self.reached.get(path, ()) and (is_compared or path not in self._touched)
 
     @cached_property
-    def functions(self) -> set[str] | None:
-        """Those that have changed, and such methods. Nothing if more than those has."""
-        each = [changed_functions(*change) for change in self.changes]
-        return None if self._has_moves or None in each else set().union(*filter(None, each))
-
-    @cached_property
-    def other_functions(self) -> set[str]:
-        """Those of them that were there before, and are no methods of models."""
-        known = (x for x in self.changes if not x[0].is_unaware_of(x[2]))
-        others = (each for each in known if not self._is_model(*each[1:]))
-        return set().union(*(changed_functions(*each) or () for each in others))
-
-    def is_beyond(self, words: set[str]) -> bool:
-        """Whether all that changed is functions which code with these words cannot call."""
-        if self.functions is None or any(each.startswith("__") for each in self.functions):
-            return False
-        return self.functions.isdisjoint(self.within(words))
-
-    def within(self, words: set[str], methods: Mapping[str, set[str]] = {}) -> set[str]:
-        """With the words in the functions that they mention: the changed files', and `methods`."""
-        waiting = list(found := words - {"__init__"})
-        for word in waiting:
-            own = (script.words_in(word) for script in self._changed_scripts)
-            fresh = set().union(methods.get(word, ()), *own) - found - {"__init__"}
-            found |= fresh
-            waiting += fresh
-        return found
-
-    @cached_property
-    def _changed_scripts(self) -> set[Definitions]:
-        return {after for _, after, _ in self.changes}
-
-    def is_local_to(self, parts: list[Subject], methods: set[str]) -> bool:
-        """Whether only the insides of these methods of those classes have changed."""
-        edits = {each.new: self.edited[each.new] for each in parts}
-        for before, after, name in self.changes:
-            edit, changed = (
-                edits.get(Name(after.path, name)),
-                changed_functions(before, after, name),
-            )
-            if edit is None:  # A new name can only matter where an edit uses it.
-                if not before.is_unaware_of(name):
-                    return False
-            elif changed is None or not changed & before.words <= edit.local & methods:
-                return False
-        return True
+    def differences(self) -> Differences:
+        """Once the subjects are known."""
+        edits = (self.edited.get(Name(new.path, name)) for _, new, name in self._changes)
+        return Differences(
+            [Difference(*x, y) for x, y in zip(self._changes, edits)], self._has_moves
+        )
 
     def factories_of(self, subject: Subject) -> Iterator[Subject]:
         """Those in a class's file that may build it or its base, first any that name it."""
