@@ -81,11 +81,12 @@ class _Numbers:
         for node in (each for each in self._graph.recorded if each.op == "cat"):
             first = leaf_of(node.inputs[0])
             is_led = first.op == "weight" and node.depends is Depends.INPUTS
-            if is_led and len(sources := list(sources_of(first).values())) == 2:
+            sources = list(sources_of(first).values()) if is_led else []
+            if len(sources) == 2 and isinstance(count := sources[0].size, int):
                 for later in in_order([node], lambda x: filter(None, self._graph.consumers[x])):
                     match later.op, later.arguments, later.detail:
                         case "slice", (_, ("slice", int(start), int(stop), 1)), None:
-                            if 0 <= start < stop <= int(sources[0].size):
+                            if 0 <= start < stop <= count:
                                 yield later, sources[0], range(start, stop)
 
     def _note_pieces(self, space: Source, members: Sequence[tuple[Node | None, Axis]]) -> None:
@@ -115,11 +116,7 @@ class _Numbers:
         for node, steps, depth in waiting:
             users = self._graph.consumers[node] if depth < FURTHEST else ()
             if None in users:
-                outputs = [each for entry in self._graph.flow.entries for each in entry.outputs]
-                places = (
-                    name or (at, len(outputs)) for at, (name, x) in enumerate(outputs) if x is node
-                )
-                yield from ((steps, "returned", each) for each in (None, *places))
+                yield from ((steps, "returned", each) for each in (None, *self._places_of(node)))
             for user in filter(None, users):
                 others = [each for each in user.inputs if each.depends and each is not node]
                 if user.op in ("cat", "assign"):
@@ -129,11 +126,18 @@ class _Numbers:
                     partners = others[-1:] if user.op == "lerp" else others
                     if len(partners) == 1 and (partner := self._nearest(partners[0])):
                         yield steps.union([user.op] * (user.op == "add")), partner
-                elif not isinstance(user.detail, Cut) and (
-                    user.pointwise or user.op in LAYOUT | _TELLING
-                ):
+                elif _is_on_the_way(user):
                     more = [_spelt(user)] * (user.op in _TELLING)
                     waiting.append((user, steps.union(more), depth + 1))
+
+    def _places_of(self, output: Node) -> Iterator[Hashable]:
+        """Its names among the results, or else its positions."""
+        every = [each for entry in self._graph.flow.entries for each in entry.outputs]
+        return (name or (at, len(every)) for at, (name, node) in enumerate(every) if node is output)
+
+
+def _is_on_the_way(step: Node) -> bool:
+    return not isinstance(step.detail, Cut) and (step.pointwise or step.op in LAYOUT | _TELLING)
 
 
 def _spelt(node: Node) -> str:

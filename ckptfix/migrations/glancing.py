@@ -24,7 +24,8 @@ from ckptfix.model import Model
 from ckptfix.plan import Plan
 from ckptfix.recipes import Take, sources
 
-MOST_ROUNDS = 4
+MOST_ROUNDS = 4  # Of judging a sample, and opening the parts that it puts in question.
+DEEPEST_OPENING = 8
 
 
 def glance(reach: Reach) -> Survey:
@@ -89,20 +90,24 @@ class _Glance(Lens):
 
     def _renewed(self, sample: Sample) -> Sample | None:
         """With the parts open that only one version has, and those that were looked into."""
-        for state in (SEAL, OPENED):
-            old, new = (_calls(each, state) for each in _models(sample))
-            self.seals.wanted.update((old - new) + (new - old))
-        if not self._is_stale(sample):
-            return sample
-        again = self._rebuilt(sample, self.seals)
-        return again and self._renewed(again)
+        for _ in range(DEEPEST_OPENING):
+            for state in (SEAL, OPENED):
+                old, new = (_calls(each, state) for each in _models(sample))
+                self.seals.wanted.update((old - new) + (new - old))
+            if not self._is_stale(sample):
+                return sample
+            if (again := self._rebuilt(sample, self.seals)) is None:
+                break
+            sample = again
+        return None
 
     def _is_stale(self, sample: Sample) -> bool:
         """Whether some of its parts would no longer be sealed."""
-        opened = (key for x in _models(sample) for key in x.tensors.keys() - _sealed(x).keys())
-        return any(key.endswith(WHOLE) for key in opened) or bool(
-            self.seals.wanted & _unbuilt(sample)
-        )
+        for model in _models(sample):
+            opened = {each.path for each in model.tensors.values()} - _sealed(model).keys()
+            if any(path.endswith(WHOLE) for path in opened):
+                return True
+        return not self.seals.wanted.isdisjoint(_unbuilt(sample))
 
     def _is_unaffected(self, sample: Sample) -> bool:
         """Whether the old model runs nothing that has changed, so the new one needs no tracing."""

@@ -50,14 +50,11 @@ class Loop:
             case cst.IndentedBlock(body=nodes) | cst.SimpleStatementSuite(body=nodes):
                 return self._block(nodes)
             case cst.For(orelse=None):
-                return _for(
-                    self._target(node.target), self._value(node.iter), self._statement(node.body)
-                )
+                store, values = self._target(node.target), self._value(node.iter)
+                return _for(store, values, self._statement(node.body))
             case cst.If():
-                test, (yes, no) = (
-                    self._value(node.test),
-                    map(self._statement, (node.body, node.orelse)),
-                )
+                test = self._value(node.test)
+                yes, no = self._statement(node.body), self._statement(node.orelse)
                 return lambda names: yes(names) if test(names) else no(names)
             case cst.Assign(targets=[cst.AssignTarget(target=target)]):
                 store, value = self._target(target), self._value(node.value)
@@ -65,13 +62,10 @@ class Loop:
             case cst.AugAssign(target=cst.Name() as target, operator=written):
                 store, old, value = self._target(target), *map(self._value, (target, node.value))
                 return lambda x: store(x, operators.augment(written, old(x), value(x)))
-            case cst.Expr(
-                value=cst.Call(
-                    func=cst.Attribute(value=owner, attr=cst.Name(value="append")),
-                    args=[cst.Arg(keyword=None, star="") as only],
-                )
-            ):
-                table, value = self._value(owner), self._value(only.value)
+            case cst.Expr(value=cst.Call(func=cst.Attribute() as method, args=[only]) as call):
+                if method.attr.value != "append" or not _is_positional(call):
+                    raise NotPlain
+                table, value = self._value(method.value), self._value(only.value)
                 return lambda names: list.append(table(names), value(names))
         raise NotPlain
 
@@ -88,12 +82,10 @@ class Loop:
         raise NotPlain
 
     def _key(self, node: cst.Subscript) -> Step:
-        match node.slice:
-            case [
-                cst.SubscriptElement(slice=cst.Index(star=None) as index, comma=cst.MaybeSentinel())
-            ]:
-                return self._value(index.value)
-        raise NotPlain
+        first, index = node.slice[0], node.slice[0].slice
+        if isinstance(first.comma, cst.Comma) or not isinstance(index, cst.Index) or index.star:
+            raise NotPlain
+        return self._value(index.value)
 
     def _value(self, node: cst.BaseExpression) -> Step:
         match node:
@@ -112,12 +104,9 @@ class Loop:
             case cst.BinaryOperation():
                 return self._both(operators.BINARY[type(node.operator)], node.left, node.right)
             case cst.Comparison(comparisons=[only]):
-                return self._both(
-                    operators.COMPARISON[type(only.operator)], node.left, only.comparator
-                )
-            case cst.Call(func=cst.Name(value=name)) if name in PURE and not any(
-                x.keyword or x.star for x in node.args
-            ):
+                compare = operators.COMPARISON[type(only.operator)]
+                return self._both(compare, node.left, only.comparator)
+            case cst.Call(func=cst.Name(value=name)) if name in PURE and _is_positional(node):
                 callee, *given = map(self._value, (node.func, *(x.value for x in node.args)))
                 return lambda names: callee(names)(*[each(names) for each in given])
         raise NotPlain
@@ -125,6 +114,10 @@ class Loop:
     def _both(self, action: operators.Operator, *operands: cst.BaseExpression) -> Step:
         left, right = map(self._value, operands)
         return lambda names: action(left(names), right(names))
+
+
+def _is_positional(call: cst.Call) -> bool:
+    return not any(each.keyword or each.star for each in call.args)
 
 
 def _members(node: cst.Tuple) -> list[cst.BaseExpression]:

@@ -37,7 +37,7 @@ def _with_positions_sized(axes: Sequence[Axis], shape: list[Any]) -> Sequence[Ax
 
 
 def _lengths(places: list[Digit], numbers: list[int], before: int, after: int) -> list[int]:
-    """One for each axis of positions, or one for all. None if the -1 may count windows."""
+    """One for each axis of positions, or one for all; or none, if the -1 may count windows."""
     for at in range(len(numbers) - len(places) + 1):
         end = at + len(places)
         if (math.prod(numbers[:at]), math.prod(numbers[end:])) == (before, after):

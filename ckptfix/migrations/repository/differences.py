@@ -28,10 +28,9 @@ class Differences:
         self._each = [(each, changed_functions(each.old, each.new, each.name)) for each in every]
         self._scripts = {each.new for each in every}
         is_known = not has_moves and all(changed is not None for _, changed in self._each)
+        names = {name for _, changed in self._each for name in changed or ()}
         # The functions and methods that have changed. Nothing if more than those has.
-        self.functions = (
-            {x for _, changed in self._each for x in changed or ()} if is_known else None
-        )
+        self.functions = names if is_known else None
 
     def outside_models(self) -> set[str]:
         """Those of them that were there before, and are no methods of models."""

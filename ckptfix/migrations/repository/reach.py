@@ -227,9 +227,8 @@ class Reach:
     def differences(self) -> Differences:
         """Once the subjects are known."""
         edits = (self.edited.get(Name(new.path, name)) for _, new, name in self._changes)
-        return Differences(
-            [Difference(*x, y) for x, y in zip(self._changes, edits)], self._has_moves
-        )
+        every = [Difference(*change, edit) for change, edit in zip(self._changes, edits)]
+        return Differences(every, self._has_moves)
 
     def factories_of(self, subject: Subject) -> Iterator[Subject]:
         """Those in a class's file that may build it or its base, first any that name it."""
