@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from ckptfix.dataflow.axes import Cut, Source
-from ckptfix.dataflow.graph import LAYOUT, Node, unlaid
+from ckptfix.dataflow.graph import LAYOUT, Depends, Node, unlaid
 from ckptfix.dataflow.sizes import same
 from ckptfix.dataflow.tensor import static
 from ckptfix.matching.alignment import Alignment
@@ -68,7 +68,7 @@ def _stackings(spaces: Spaces, rows: Source, count: int) -> Iterator[Digits]:
                 digits.append((count, int(rows.size)))
             elif spaces.find(source) is spaces.find(rows):
                 digits.append((int(rows.size), 1))
-        yield from [tuple(digits)] * (len(digits) == 2)
+        yield from [tuple(digits)] * (len(digits) == len(set(digits)) == 2)
 
 
 def _splittings(spaces: Spaces, rows: Source) -> Iterator[Digits]:
@@ -81,5 +81,5 @@ def _splittings(spaces: Spaces, rows: Source) -> Iterator[Digits]:
 
 def _used(spaces: Spaces) -> Iterator[Node]:
     """The values that are computed with or returned, and not only laid out anew."""
-    users = spaces.graph.consumers.items()
+    users = (each for each in spaces.graph.consumers.items() if each[0].depends is Depends.INPUTS)
     return (node for node, each in users if any(not x or x.op not in LAYOUT for x in each))

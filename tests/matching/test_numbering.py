@@ -209,3 +209,10 @@ def test_stacked_layers_become_runs_of_rows_and_no_other_rows(edit, count):
     for pair in ((old, others), (others, old)):
         if not edit.plan(*pair).questions:
             edit.carry(*pair, *inputs())
+
+
+def test_halves_that_meet_a_square_layer_s_both_axes_are_fused(edit):
+    forward = "g = s.g(x).sigmoid(); g * {}.tanh() + (1 - g) * x"
+    old = model("g=L(), a=L(4, 2), b=L(4, 2)", forward.format("torch.cat([s.a(x), s.b(x)], -1)"))
+
+    edit.carry(old, model("g=L(), f=L()", forward.format("s.f(x)")), (3, 4))
