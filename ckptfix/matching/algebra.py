@@ -33,7 +33,8 @@ def rearranged(alignment: Alignment) -> Iterator[tuple[Link, str]]:
         flipped = (x for x in new if x in old and old[x].keys().isdisjoint(new[x]))
         parts = {site.weight for x in flipped for sites in new[x].values() for site in sites}
         yield from ((each, why) for each in links if each.new in parts)
-    for link in _exchanged(alignment, links):
+    asked = {each.new for group in alignment.verdict.contested for each in group}
+    for link in _exchanged(alignment, (each for each in links if each.new not in asked)):
         yield link, "it is now on the path that a layer like it was on"
 
 
@@ -95,7 +96,7 @@ def _exchanged(alignment: Alignment, links: Iterable[Link]) -> Iterator[Link]:
     """Linear steps can pass through a layer, so those before and after it count together."""
     alike = defaultdict[Hashable, list[tuple[Link, Hashable, Hashable]]](list)
     for link in links:
-        if link.sites and link.level > Level.KINDS and not link.sites[1].node.pointwise:
+        if link.sites and link.level > Level.KINDS:
             old, new = map(_path_through, (alignment.old, alignment.new), link.sites)
             alike[link.sites[1].kind] += [(link, old, new)] * (old != new)
     for group in (each for each in alike.values() if len(each) <= MOST_ALIKE):
@@ -105,7 +106,9 @@ def _exchanged(alignment: Alignment, links: Iterable[Link]) -> Iterator[Link]:
 
 
 def _path_through(view: View, site: Site) -> Hashable:
-    """The products without weights between a layer and its neighbours."""
+    """What follows a bias, or the products without weights between a layer and its neighbours."""
+    if site.node.pointwise:
+        return frozenset(site.sequels)
     layers, count = view.sites.layers, 0
     for step in (lambda x: x.inputs, lambda x: view.graph.consumers.get(x, ())):
         waiting = [site.node]

@@ -214,17 +214,25 @@ class Judge:
                 if any(link.level > Level.KINDS or _settings_differ(link) for link in unit):
                     unit.sort(key=lambda link: link.sites[1].kind if link.sites else 0)
                     alike[tuple(link.sites[1].kind for link in unit if link.sites)].append(unit)
-        for units in alike.values():
-            for start in range(0, len(units), MOST_EXCHANGES // 2):
-                for first, second in combinations(units[start : start + MOST_EXCHANGES], 2):
-                    both = first + second
-                    if all(x.level <= Level.KINDS for x in both) and not _traded(first, second):
-                        continue
-                    pairs = zip(first + second, second + first, strict=True)
-                    swapped = [Link(b.old, a.new, None, Level.NONE, "use") for a, b in pairs]
-                    moves = {link.new: link.old for link in swapped}
-                    if self.weigh(list(moves), moves) != "stay":
-                        yield swapped
+        for first, second in _rivals(alike):
+            if all(x.level <= Level.KINDS for x in first + second) and not _traded(first, second):
+                continue
+            pairs = zip(first + second, second + first, strict=True)
+            swapped = [Link(b.old, a.new, None, Level.NONE, "use") for a, b in pairs]
+            moves = {link.new: link.old for link in swapped}
+            if self.weigh(list(moves), moves) != "stay":
+                yield swapped
+
+
+def _rivals(alike: Mapping[Hashable, list[list[Link]]]) -> Iterator[tuple[list[Link], list[Link]]]:
+    """Two layers of a kind; or one without a bias, and the weight of one that has a bias."""
+    for units in alike.values():
+        for start in range(0, len(units), MOST_EXCHANGES // 2):
+            yield from combinations(units[start : start + MOST_EXCHANGES], 2)
+        for link in (each for unit in units[:MOST_EXCHANGES] if unit[1:] for each in unit):
+            if link.sites and link.level == Level.NONE and link.sites[1].node.op in MIXING:
+                alone = alike.get((link.sites[1].kind,), [])[:MOST_EXCHANGES]
+                yield from (([link], each) for each in alone if each[0].level == Level.NONE)
 
 
 def _settings(site: Site) -> tuple[int, int]:
