@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 from ckptfix.dataflow.axes import COPY, Source
 from ckptfix.dataflow.graph import Depends, Node
@@ -13,6 +13,8 @@ from ckptfix.matching.labels import Level
 from ckptfix.matching.operands import Origins
 from ckptfix.matching.spaces import order_of
 from ckptfix.matching.view import View
+
+Keys = tuple[Hashable, ...]  # What tells the operands of a concatenation apart.
 
 
 def lost_orders(alignment: Alignment) -> Iterator[tuple[Link, str]]:
@@ -25,9 +27,7 @@ def lost_orders(alignment: Alignment) -> Iterator[tuple[Link, str]]:
                     yield link, f"{what}{where} has another order, which cannot be followed"
 
 
-def _concatenations(
-    view: View, origins: Origins
-) -> Iterator[tuple[Node, Source, tuple[Hashable, ...]]]:
+def _concatenations(view: View, origins: Origins) -> Iterator[tuple[Node, Source, Keys]]:
     """Concatenations of channels, each with what tells its operands apart."""
     for node in view.graph.recorded:
         source = node.axes[node.arguments[0]].whole if node.op == "cat" else None
@@ -43,13 +43,21 @@ def _concatenations(
 
 
 def _reordered(alignment: Alignment) -> Iterator[tuple[Node, bool, str]]:
-    orders: dict[Hashable, set[tuple[Hashable, ...]]] = defaultdict(set)
+    orders: dict[Hashable, set[Keys]] = defaultdict(set)
     for _, _, keys in _concatenations(alignment.old, alignment.origins[0]):
         orders[frozenset(keys)].add(keys)
     for node, source, keys in _concatenations(alignment.new, alignment.origins[1]):
         known = orders.get(frozenset(keys))
-        if known and keys not in known:
+        has_moved = keys not in known if known else _has_moved_but_for_one(keys, orders.values())
+        if has_moved:
             yield node, alignment.channels.allows_for(source), "the concatenation"
+
+
+def _has_moved_but_for_one(keys: Keys, olds: Iterable[set[Keys]]) -> bool:
+    """Whether one operand has changed, and the others are not where they were."""
+    shared = set(keys).intersection
+    alike = [x for each in olds for x in each if len(x) == len(keys) == len(shared(x)) + 1 > 2]
+    return bool(alike) and all(sum(a != b for a, b in zip(x, keys)) > 1 for x in alike)
 
 
 def _flattened_otherwise(alignment: Alignment) -> Iterator[tuple[Node, bool, str]]:

@@ -51,7 +51,22 @@ def test_an_edit_without_an_answer_is_refused(folder, recipe):
 
 @pytest.mark.parametrize(
     "seed",
-    [10651, 10871, 10948, 11550, 12049, 13894, 14320, 28067, 28128, 29036, 34126, 45993, 46178],
+    [
+        10651,
+        10871,
+        10948,
+        11550,
+        12049,
+        13894,
+        14320,
+        28067,
+        28128,
+        29036,
+        34126,
+        45993,
+        46178,
+        52566,
+    ],
 )
 def test_misleading_cases_are_fixed_or_asked_about(folder, seed):
     verdict = judge(make(draw(seed)), folder)
