@@ -16,6 +16,7 @@ _SEEDERS = {"torch": "manual_seed", "mindspore": "set_seed", "paddle": "seed"}
 
 def prepare(source: dict[str, Any]) -> dict[str, Any]:
     """Set the search path. For a revision, what pointed into the work tree points to its copy."""
+    sys.dont_write_bytecode = True  # Nothing is left beside the user's scripts.
     top, copy = source.get("moved", ("", ""))
 
     def moved(path: str) -> str:
