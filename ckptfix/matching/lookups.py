@@ -16,11 +16,8 @@ DEEPEST = 5  # Of an index's expression, as far as it is compared.
 FURTHEST = 6  # Steps from a table of biases to the softmax that they enter.
 
 
-class _Sum(NamedTuple):
-    """An index, as terms with their factors. A term of None is the number one."""
-
-    terms: frozenset[Hashable]
-    factors: frozenset[tuple[Hashable, float]]
+# An index, as terms with their factors. A term of None is the number one.
+_Sum = frozenset[tuple[Hashable, float]]
 
 
 class _Uses(NamedTuple):
@@ -45,9 +42,8 @@ class Lookups:
         if (rows := _rows(index)) is None:
             terms = list(self._terms(index, 1))
             constant = sum(factor for term, factor in terms if term is None)
-            factors = frozenset([(None, constant), *(x for x in terms if x[0] is not None)])
-            uses.sums.add(_Sum(frozenset(term for term, _ in factors), factors))
-        elif len(set(rows)) > 1 and list(rows) != list(range(rows[0], rows[0] + len(rows))):
+            uses.sums.add(frozenset([(None, constant), *(x for x in terms if x[0] is not None)]))
+        elif len(set(rows)) > 1 and rows != list(range(rows[0], rows[0] + len(rows))):
             uses.lists.add(tuple(rows))
         if node.depends is not Depends.INPUTS:
             uses.normalised.update(self._softmaxes(node))
@@ -57,7 +53,7 @@ class Lookups:
         if not (before and after):
             return bool((only := before or after) and only.lists)
         gone, come = before.sums - after.sums, after.sums - before.sums
-        if not {each.terms for each in gone}.isdisjoint(each.terms for each in come):
+        if not {*map(_terms_of, gone)}.isdisjoint(map(_terms_of, come)):
             return True
         pairs = (
             (before.digits, after.digits),
@@ -104,6 +100,10 @@ def known_rows(node: Node) -> tuple[Source, Sequence[int]] | None:
         if axis.whole and axis.whole.learned and (rows := _rows(index)):
             return axis.whole, rows
     return None
+
+
+def _terms_of(index: _Sum) -> frozenset[Hashable]:
+    return frozenset(term for term, _ in index)
 
 
 def _indexed(node: Node) -> Iterator[tuple[Axis, Node]]:

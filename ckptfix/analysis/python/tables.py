@@ -34,16 +34,20 @@ def fill(node: cst.For, frame: Frame) -> bool:
     if loop is None or (before := _variables(loop.names, frame)) is None:
         return False
     key, steps, run.place = (text, repr(before)), run.steps, (frame.chunk, node)
-    outcome = _outcomes[key] if key in _outcomes else _follow(loop, before)
-    if len(_outcomes) >= MOST_REMEMBERED:
-        del _outcomes[next(iter(_outcomes))]
-    _outcomes[key], run.steps = outcome, steps + (outcome.steps if outcome else 0)
-    for name, value in outcome.variables.items() if outcome else ():
+    if key not in _outcomes:
+        if len(_outcomes) >= MOST_REMEMBERED:
+            del _outcomes[next(iter(_outcomes))]
+        _outcomes[key] = _follow(loop, before)
+    if (outcome := _outcomes[key]) is None:
+        run.steps = steps
+        return False
+    run.steps = steps + outcome.steps
+    for name, value in outcome.variables.items():
         if _is_fixed(value):
             frame.names[name] = value
         else:
             refill(before[name], value)
-    return outcome is not None
+    return True
 
 
 @lru_cache(maxsize=4096)

@@ -8,13 +8,7 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
-from ckptfix.migrations.repository.definitions import (
-    WORD,
-    Definitions,
-    edited_functions,
-    is_remark,
-    meaning,
-)
+from ckptfix.migrations.repository.definitions import WORD, is_remark, meaning
 
 _HOLDS = re.compile(r"\bself\.\w+ = (?!\{\}|\[\])|\.(?:register_|add_|insert_)")
 _GROWS = re.compile(r"\.(?:append|extend|insert)\(")
@@ -26,8 +20,8 @@ class Condition(NamedTuple):
     holds: bool  # Whether it may change what a class holds under some arguments only.
 
 
-def conditions(old: Definitions, new: Definitions, name: str) -> Iterator[Condition]:
-    sides = edited_functions(old, new, name)
+def conditions(sides: list[list[ast.FunctionDef]]) -> Iterator[Condition]:
+    """`sides` holds each version's edited functions."""
     for function in dict.fromkeys(each.name for side in sides for each in side):
         bodies = ([x for f in side if f.name == function for x in f.body] for side in sides)
         edited, exits = _edited(*([x for x in body if not _only_checks(x)] for body in bodies))

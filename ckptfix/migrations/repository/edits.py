@@ -31,12 +31,13 @@ class Edit(NamedTuple):
 
 
 def edit_of(old: Definitions, new: Definitions, name: str) -> Edit:
-    before, after = ({x.name: x for x in side} for side in edited_functions(old, new, name))
+    sides = edited_functions(old, new, name)
+    before, after = ({x.name: x for x in side} for side in sides)
     shared = before.keys() & after.keys()
     local = {each for each in shared if _outward(before[each]) == _outward(after[each])}
     was, now = (_defaults(side.get("__init__")) for side in (before, after))
     has_others = any(was[each] != now[each] for each in was.keys() & now.keys())
-    return Edit(list(conditions(old, new, name)), shared, local, has_others)
+    return Edit(list(conditions(sides)), shared, local, has_others)
 
 
 def _defaults(function: ast.FunctionDef | None) -> dict[str, object]:
