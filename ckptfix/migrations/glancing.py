@@ -14,7 +14,7 @@ from pathlib import Path
 
 from ckptfix.analysis.python.sealing import OPENED, SEAL, WHOLE, Seal, Seals
 from ckptfix.analysis.python.state import run
-from ckptfix.migrations import verdicts
+from ckptfix.migrations import insides, verdicts
 from ckptfix.migrations.learning.samples import Pair, Sample
 from ckptfix.migrations.lens import Lens
 from ckptfix.migrations.repository.reach import Reach
@@ -39,7 +39,6 @@ class _Glance(Lens):
         super().__init__(reach)
         self.seals = Seals(self._is_unchanged)
         self._rebuilt = cache(_rebuilt)
-        self._sampling = Seals(self._is_unchanged, opens_first=True)
 
     def _is_unchanged(self, path: Path, name: str) -> bool:
         top = f"{self.reach.change.new.top.as_posix()}/"
@@ -59,16 +58,13 @@ class _Glance(Lens):
         built = {each.__name__ for each in self.seals.built}
         return {each.__name__ for each in self.seals.traced} - built
 
-    def seems_alike(self, sample: Sample) -> bool:
-        return _holds_alike(self._renewed(sample))
-
     def current(self, pair: Pair) -> Pair:
         sample = self._renewed(pair.base)
         return pair if sample is None or sample is pair.base else pair.around(sample)
 
     def holds_alike(self, sample: Sample) -> bool:
         sealed = self._renewed(sample)
-        return bool(sealed and _holds_alike(sealed) and self._is_built_alike(sealed, in_full=False))
+        return bool(sealed and _holds_alike(sealed) and self._is_built_alike(sealed))
 
     def to_judge(self, pair: Pair, sample: Sample, is_first: bool) -> Sample | None:
         sealed = sample
@@ -126,7 +122,7 @@ class _Glance(Lens):
             return False
         try:
             if sample.is_plainly_same:
-                return self._is_stale(sample) or self._is_built_alike(sample, is_first)
+                return self._is_stale(sample) or self._is_built_alike(sample)
             # Under the same keys, what the first sample of a class did not show is seldom a break.
             is_worth_it = is_first or not _holds_alike(sample)
             plan = verdicts.judge(sample)[0] if is_worth_it and not self._is_stale(sample) else None
@@ -137,13 +133,17 @@ class _Glance(Lens):
             self.seals.wanted.update(_moved_in_vain(plan, sample, self.seals))
         return plan is not None and _is_sure(plan)
 
-    def _is_built_alike(self, sample: Sample, in_full: bool) -> bool:
+    def _is_built_alike(self, sample: Sample) -> bool:
         """A constructor can change the insides of parts unseen, so in doubt they are built."""
         ran = {function for each in (sample.old, sample.new) for function in each.received}
         if self.reach.differences.are_beyond(set().union(*(each.words() for each in ran))):
             return True
-        ways = [None] if in_full else [self._sampling, None]
-        return any(_holds_alike(self._rebuilt(sample, seals)) for seals in ways)
+        code = self.seals.methods()
+        for function in ran:
+            code.setdefault(function.__name__, set()).update(function.words())
+        if insides.are_alike(sample.old, sample.new, self.reach, self._is_unchanged, code):
+            return True
+        return _holds_alike(self._rebuilt(sample, None))
 
 
 def is_partial(finding: Finding) -> bool:

@@ -23,10 +23,6 @@ class Lens:
     def holds_alike(self, sample: Sample) -> bool:
         return holdings(sample.old.model) == holdings(sample.new.model)
 
-    def seems_alike(self, sample: Sample) -> bool:
-        """Whether it holds alike as far as it is built already."""
-        return self.holds_alike(sample)
-
     def to_judge(self, pair: Pair, sample: Sample, is_first: bool) -> Sample | None:
         """The sample in as much detail as its verdict takes. `is_first` of those of its class."""
         return sample

@@ -187,7 +187,7 @@ class Survey:
 
         def differs(changes: Values) -> bool:
             sample = pair.untraced(changes)
-            return sample is not None and not self._lens.seems_alike(sample)
+            return sample is not None and not self._lens.holds_alike(sample)
 
         for changes in variations.flipped(pair) if self._lens.may_build_otherwise() else ():
             if differs(changes):

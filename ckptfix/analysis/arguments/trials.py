@@ -12,6 +12,7 @@ from ckptfix.analysis.arguments.form import Form
 from ckptfix.analysis.arguments.values import Path, Values
 from ckptfix.analysis.python.opaque import FAILS
 from ckptfix.analysis.python.state import MOST_STEPS, run
+from ckptfix.analysis.python.walks import Walk
 from ckptfix.dataflow.unknown import Unknown
 from ckptfix.errors import BadInput, Refusal
 from ckptfix.frameworks.base import Component
@@ -79,6 +80,8 @@ class Trial:
     root: type | None = None  # The model's class.
     # The arguments of each function's first call.
     received: dict[Any, dict[str, Any]] = field(default_factory=dict)
+    # Those over its sealed parts. None if it also changed a class, on which they may depend.
+    walks: list[Walk] | None = None
 
     @cached_property
     def shapes(self) -> Shapes:
@@ -151,8 +154,10 @@ class Workshop:
         head_start = max(0, MOST_STEPS - most_steps)
         failures: list[Any] = []
         received: dict[Any, dict[str, Any]] = {}
+        walks: list[Walk] | None = None
 
         def make() -> Any:
+            nonlocal walks
             run.steps, self.complaints, self.root = head_start, [], None
             try:
                 root = self.form.make(values)
@@ -163,6 +168,7 @@ class Workshop:
                 raise _Failed from None
             finally:
                 received.update(run.received)
+                walks = None if run.changes_a_class else list(run.walks.values())
                 failures[:] = [each for each in run.failures if FAILS in each.reason]
                 self.complaints[:0] = [each.reason for each in failures]
                 self.progress = run.steps - head_start
@@ -177,7 +183,7 @@ class Workshop:
         self.effort += EFFORT_OF_A_TENSOR * len(model.tensors)
         model = replace(model, name=self.form.spell(values))  # A loose config may have grown.
         faults = frozenset(each.text for each in failures)
-        return Trial(values, model, faults, self.progress, self.root, received)
+        return Trial(values, model, faults, self.progress, self.root, received, walks)
 
 
 class Budget:

@@ -140,6 +140,8 @@ def get_attribute(target: Any, name: str) -> Any:
     if isinstance(target, int | float) and name in ("item", "astype", "tolist"):
         return _of_tensor(as_tensor(target), name)  # It may be one of numpy's scalars.
     _check(target, name)
+    if run.seals and type(target) is super and isinstance(target.__self__, Component):  # type: ignore[attr-defined]
+        run.seals.note_walk(target.__self__, name)  # type: ignore[attr-defined]
     return _screened(getattr(target, name), target, name)
 
 
@@ -190,8 +192,8 @@ def set_attribute(target: Any, name: str, value: Any) -> None:
             target.assign(name, value)
     elif name not in ("__doc__", "__name__", "__qualname__", "__module__"):
         _check_writable(target, name)
-        if run.seals and isinstance(target, Component):
-            run.seals.open(target)
+        if run.seals:
+            run.seals.before_change(target)
         setattr(target, name, value)
 
 
@@ -212,6 +214,6 @@ def _set_on_tensor(tensor: Tensor, name: str, value: Any) -> None:
 def delete_attribute(target: Any, name: str) -> None:
     if not isinstance(target, Unknown | Tensor | Internal):
         _check_writable(target, name)
-        if run.seals and isinstance(target, Component):
-            run.seals.open(target)
+        if run.seals:
+            run.seals.before_change(target)
         delattr(target, name)

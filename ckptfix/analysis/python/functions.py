@@ -27,6 +27,12 @@ _PROBES = {
     "__getitem__": LookupError,
     "__next__": StopIteration,
 }
+_MEMBER = r"(?:\.\w+|\[[^=\n]*\])"
+_CHANGES = re.compile(
+    rf"(?:^|; |del )(\w+){_MEMBER}+\s*(?:[-+*/|]?=(?!=)|$)"
+    rf"|(?<![\w.])(\w+){_MEMBER}*\.(?:update|pop|append|extend|clear|set|merge|register)\w*\(",
+    re.MULTILINE,
+)
 
 
 @lru_cache(maxsize=4096)
@@ -59,6 +65,27 @@ class Function(Internal):
     def home(self) -> Path | None:
         """Its file, if it is defined at the top of one."""
         return self._scope.home if isinstance(self._stub, cst.FunctionDef) else None
+
+    @property
+    def is_nested(self) -> bool:
+        """Whether it is neither a method nor defined at the top of a file."""
+        is_in_function = bool(self._scope.parent and not self._scope.class_name)
+        return is_in_function or isinstance(self._stub, cst.Lambda)
+
+    @cached_property
+    def changes_its_file(self) -> bool:
+        """Whether it seems to change a name at the top of its file, or what that stands for."""
+        return "global" in self.words() or any(map(self._scope.module.binds, self._changed))
+
+    @cached_property
+    def changes_an_argument(self) -> bool:
+        """Likewise, apart from the first and those that are gathered."""
+        names = re.findall(r"(?<![*\w])\w+", self.code().partition("\n")[0].partition(",")[2])
+        return not self._changed.isdisjoint(names)
+
+    @cached_property
+    def _changed(self) -> set[str]:
+        return {first or second for first, second in _CHANGES.findall(self.code())}
 
     def closure(self) -> tuple[Path, str, dict[str, Any]]:
         """Its file, its whole text, and the variables around it that this mentions."""
@@ -116,6 +143,10 @@ class Function(Internal):
 
     def words(self) -> frozenset[str]:
         return _text(self._scope.chunk, self._stub)[1]
+
+    def text_from(self, word: str) -> str:
+        """Its source from the first statement that has this word, or else all of it."""
+        return self._scope.chunk.text_from(self._stub, word)
 
     def annotation(self, name: str) -> str:
         """The annotation of a parameter as it is written, or nothing."""
@@ -181,16 +212,16 @@ class Function(Internal):
         frame.first_argument = args[0] if args else None
         if not run.tracing and self not in run.received:
             run.received[self] = dict(frame.names)
-        if run.depth >= DEEPEST_CALLS:
+        if len(run.calls) >= DEEPEST_CALLS:
             run.exceed(f"{DEEPEST_CALLS} nested calls")
         place, doubts, probe = run.place, len(recording.undecided), _PROBES.get(self.__name__)
-        run.depth += 1
+        run.calls.append((self, frame))
         if probe:
             run.catching.append(probe)
         try:
             return self._run_body(node.body, frame)
         finally:
-            run.depth -= 1
+            run.calls.pop()
             run.place = place
             del recording.undecided[doubts:]
             if probe:

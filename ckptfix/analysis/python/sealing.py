@@ -6,10 +6,11 @@ code looks inside it.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from ckptfix.analysis.python import walks
 from ckptfix.analysis.python.attributes import is_scripted
 from ckptfix.analysis.python.functions import Function
 from ckptfix.analysis.python.likeness import IsUnchanged, Likeness
@@ -39,11 +40,8 @@ class Seal(Internal):
 
 
 class Seals:
-    """With `opens_first`, each line that makes parts has the first of each class built."""
-
-    def __init__(self, is_unchanged: IsUnchanged, opens_first: bool = False) -> None:
+    def __init__(self, is_unchanged: IsUnchanged) -> None:
         self._calls, self._modules = Likeness(is_unchanged), Likeness(is_unchanged, True)
-        self._opens_first = opens_first
         self._opened: dict[Component, str | None] = {}
         self.wanted: set[str] = set()  # Calls whose parts are built whole.
         self.entered: set[str] = set()  # Calls whose parts are built, with their own parts sealed.
@@ -68,7 +66,7 @@ class Seals:
             return ops.opaque(f"{text}.{name}", *args, weights, **kwargs)
         (self.traced if run.tracing else self.built).add(method)
         call = None if own or name != "__init__" else self._call_of(type(part), args, kwargs)
-        if call is None or call in self.entered or self._is_first(type(part)):
+        if call is None or call in self.entered or _may_change(method, *args, *kwargs.values()):
             self._classes.add(type(part))
             return method.follow((part, *args), kwargs)
         if call in self.wanted:
@@ -78,12 +76,6 @@ class Seals:
         setattr(part, WHOLE, Stored(ops.random((1,))))
         own[SEAL] = Seal(call, type(part), lambda whose: method.follow((whose, *args), kwargs))
         return None
-
-    def _is_first(self, cls: type) -> bool:
-        if not self._opens_first or (run.place, cls) in run.sites:
-            return False
-        run.sites.add((run.place, cls))
-        return True
 
     def _as_operation(self, part: Component, method: str) -> str | None:
         """What to call a method that need not be followed."""
@@ -99,6 +91,7 @@ class Seals:
     def look_up(self, part: Component, name: str) -> None:
         """Open a part if its constructor may have set this attribute."""
         own = vars(part)
+        self.note_walk(part, name)
         if SEAL not in own or (name in own and name[0] != "_") or hasattr(type(part), name):
             return
         if AttributeError in run.catching[-1:] and not _may_set(type(part), name):
@@ -108,6 +101,16 @@ class Seals:
             own[name] = known[name]
         else:
             self.open(part)
+
+    def note_walk(self, module: Component, name: str) -> None:
+        if not run.tracing and _is_a_walk(type(module), name):
+            if parts := list(_sealed_in(module, set())):
+                walks.record(name, parts)
+
+    def before_change(self, target: Any) -> None:
+        if isinstance(target, Component):
+            self.open(target)
+        run.changes_a_class |= isinstance(target, type)
 
     def open(self, part: Component) -> None:
         if seal := vars(part).get(SEAL):
@@ -147,6 +150,24 @@ def _is_plain(value: Any) -> bool:
 
 def _library_base(cls: type) -> type:
     return next(x for x in cls.__mro__ if issubclass(x, Component) and not is_scripted(x))
+
+
+def _is_a_walk(cls: type, name: str) -> bool:
+    return bool(walks.WALKS.search(name)) and hasattr(_library_base(cls), name)
+
+
+def _sealed_in(module: Any, seen: set[int]) -> Iterator[Component]:
+    if isinstance(module, Component) and id(module) not in seen:
+        seen.add(id(module))
+        if SEAL in vars(module):
+            yield module
+        for _, child in module.__framework__.children(module):
+            yield from _sealed_in(child, seen)
+
+
+def _may_change(constructor: Function, *given: Any) -> bool:
+    """Whether it may change what it is given, as parts do that take their entries out of a dict."""
+    return constructor.changes_an_argument or dict in map(type, given)
 
 
 def _may_set(cls: type, name: str) -> bool:

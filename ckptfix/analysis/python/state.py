@@ -17,8 +17,10 @@ if TYPE_CHECKING:
 
     import libcst as cst
 
+    from ckptfix.analysis.python.functions import Function
     from ckptfix.analysis.python.modules import Module
     from ckptfix.analysis.python.sealing import Seals
+    from ckptfix.analysis.python.walks import Walk
     from ckptfix.analysis.source.outline import Chunk
 
 MOST_STEPS = 3_000_000  # Statements and turns of loops, for one build or one trace.
@@ -86,7 +88,7 @@ class Run:
     tracing: bool = False  # Otherwise a model is being built.
     seals: Seals | None = None  # Set while unchanged parts are left unbuilt.
     steps: int = 0
-    depth: int = 0
+    calls: list[tuple[Function, Frame]] = field(default_factory=list)  # Those under way.
     place: tuple[Chunk, cst.CSTNode] | None = None
     catching: list[Any] = field(default_factory=list)  # What enclosing code expects to be raised.
     handling: list[BaseException] = field(default_factory=list)
@@ -95,7 +97,8 @@ class Run:
     failures: list[Any] = field(default_factory=list)
     # The arguments of each function's first call in a build.
     received: dict[Any, dict[str, Any]] = field(default_factory=dict)
-    sites: set[Any] = field(default_factory=set)  # Places that have made a part, with its class.
+    walks: dict[Frame, Walk] = field(default_factory=dict)  # Over sealed parts.
+    changes_a_class: bool = False  # By which sealed parts might have been built otherwise.
     wanderers: list[Any] = field(default_factory=list)  # The samples of loops of unknown length.
 
     def here(self) -> Locator | None:

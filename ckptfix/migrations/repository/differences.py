@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -22,6 +23,22 @@ class Difference(NamedTuple):
         """If so, it can only matter where an edit uses it."""
         return self.name not in self.old.words and self.name not in self.old.imports
 
+    @property
+    def has_side_effects(self) -> bool:
+        """Whether its statements may do more than to give the name a value."""
+        statements = (
+            x for each in (self.old, self.new) for x in each.statements.get(self.name, ())
+        )
+        return not all(map(self._only_binds, statements))
+
+    def _only_binds(self, statement: ast.stmt) -> bool:
+        match statement:
+            case ast.Assign([ast.Name()]) | ast.AnnAssign(ast.Name()) | ast.ClassDef():
+                return True
+            case ast.FunctionDef(decorator_list=decorators):
+                return not decorators or self.is_new or self.edit is not None
+        return False
+
 
 class Differences:
     def __init__(self, every: list[Difference], has_moves: bool) -> None:
@@ -31,6 +48,10 @@ class Differences:
         names = {name for _, changed in self._each for name in changed or ()}
         # The functions and methods that have changed. Nothing if more than those has.
         self.functions = names if is_known else None
+        classes = [x for each, x in self._each if each.old.bases(each.name) is not None]
+        is_told = not (has_moves or None in classes or any(x.has_side_effects for x in every))
+        # The methods that have changed. Nothing if a class changed otherwise, or for side effects.
+        self.methods = set[str]().union(*filter(None, classes)) if is_told else None
 
     def outside_models(self) -> set[str]:
         """Those of them that were there before, and are no methods of models."""
