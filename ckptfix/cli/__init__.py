@@ -11,6 +11,7 @@ import io
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from typing import NoReturn
 
@@ -83,6 +84,18 @@ def main(argv: Sequence[str]) -> int:
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, name: str) -> None:
+        # To find the terminal's width, argparse would import all of shutil for every command.
+        unsized = partial(argparse.HelpFormatter, width=80)
+        about = COMMANDS[name] + "."
+        super().__init__(
+            f"ckptfix {name}", None, about, formatter_class=unsized, allow_abbrev=False
+        )
+
+    def format_help(self) -> str:
+        self.formatter_class = argparse.HelpFormatter
+        return super().format_help()
+
     def error(self, message: str) -> NoReturn:
         raise BadInput(self.prog, message, f"see `{self.prog} --help`")
 
@@ -102,7 +115,7 @@ def _dispatch(words: list[str], output: Output) -> int:
         raise BadInput(words[0], "there is no such command", f"use one of {', '.join(COMMANDS)}")
     name = words.pop(0) if words[0] in COMMANDS else "fix"
     command = import_module(f"ckptfix.cli.{name}")
-    parser = _Parser(f"ckptfix {name}", description=COMMANDS[name] + ".", allow_abbrev=False)
+    parser = _Parser(name)
     command.add_arguments(parser)
     parser.add_argument("--format", choices=FORMATS, default="text", help="how results are printed")
     try:

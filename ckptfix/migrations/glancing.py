@@ -12,7 +12,8 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from ckptfix.analysis.python.sealing import OPENED, SEAL, WHOLE, Seal, Seals
+from ckptfix.analysis.python.functions import Function
+from ckptfix.analysis.python.sealing import OPENED, SEAL, WHOLE, Seal, Seals, words_in_methods
 from ckptfix.analysis.python.state import run
 from ckptfix.migrations import insides, verdicts
 from ckptfix.migrations.learning.samples import Pair, Sample
@@ -38,7 +39,7 @@ class _Glance(Lens):
     def __init__(self, reach: Reach) -> None:
         super().__init__(reach)
         self.seals = Seals(self._is_unchanged)
-        self._rebuilt = cache(_rebuilt)
+        self._rebuilt, self._may_call = cache(_rebuilt), cache(self._test_of_calls)
 
     def _is_unchanged(self, path: Path, name: str) -> bool:
         top = f"{self.reach.change.new.top.as_posix()}/"
@@ -46,11 +47,16 @@ class _Glance(Lens):
 
     def may_run(self, tracing: bool = True) -> Callable[[str], bool]:
         called = self.seals.built | self.seals.traced if tracing else self.seals.built
+        return self._may_call(frozenset(called), frozenset(self.seals.classes))
+
+    def _test_of_calls(
+        self, called: frozenset[Function], classes: frozenset[type]
+    ) -> Callable[[str], bool]:
         factories = (each.new.text for each in self.reach.subjects if each.is_factory)
         words = set(factories).union(*(each.words() for each in called))
         # Only the calls of modules' methods are seen, so any other function may have run.
         differences = self.reach.differences
-        within = differences.within(words, self.seals.methods()) | differences.outside_models()
+        within = differences.within(words, words_in_methods(classes)) | differences.outside_models()
         unnamed = "_" if "getattr" in within else "__"  # Such methods are called without a mention.
         return lambda method: method in within or method.startswith(unnamed)
 
@@ -138,7 +144,7 @@ class _Glance(Lens):
         ran = {function for each in (sample.old, sample.new) for function in each.received}
         if self.reach.differences.are_beyond(set().union(*(each.words() for each in ran))):
             return True
-        code = self.seals.methods()
+        code = words_in_methods(self.seals.classes)
         for function in ran:
             code.setdefault(function.__name__, set()).update(function.words())
         if insides.are_alike(sample.old, sample.new, self.reach, self._is_unchanged, code):

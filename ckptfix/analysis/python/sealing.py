@@ -6,7 +6,7 @@ code looks inside it.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,16 +47,7 @@ class Seals:
         self.entered: set[str] = set()  # Calls whose parts are built, with their own parts sealed.
         # The methods that have been called, while building and while tracing.
         self.built, self.traced = set[Function](), set[Function]()
-        self._classes: set[type] = set()
-
-    def methods(self) -> dict[str, set[str]]:
-        """The words in the methods of the classes that are not sealed, by the method's name."""
-        found: dict[str, set[str]] = {}
-        for base in {base for cls in self._classes for base in cls.__mro__ if is_scripted(base)}:
-            for name, member in vars(base).items():
-                if isinstance(member, Function):
-                    found.setdefault(name, set()).update(member.words())
-        return found
+        self.classes: set[type] = set()  # Those of the modules that are not sealed.
 
     def call(self, method: Function, part: Component, args: Any, kwargs: Any) -> Any:
         """Call a method of a module, or stand in for it."""
@@ -67,7 +58,7 @@ class Seals:
         (self.traced if run.tracing else self.built).add(method)
         call = None if own or name != "__init__" else self._call_of(type(part), args, kwargs)
         if call is None or call in self.entered or _may_change(method, *args, *kwargs.values()):
-            self._classes.add(type(part))
+            self.classes.add(type(part))
             return method.follow((part, *args), kwargs)
         if call in self.wanted:
             with run.sealing(None):
@@ -140,6 +131,16 @@ class Seals:
         if Component not in _library_base(cls).__bases__:  # A container's insides are in use.
             return None
         return self._calls.of((cls, args, kwargs))
+
+
+def words_in_methods(classes: Iterable[type]) -> dict[str, set[str]]:
+    """By the method's name."""
+    found: dict[str, set[str]] = {}
+    for base in {base for cls in classes for base in cls.__mro__ if is_scripted(base)}:
+        for name, member in vars(base).items():
+            if isinstance(member, Function):
+                found.setdefault(name, set()).update(member.words())
+    return found
 
 
 def _is_plain(value: Any) -> bool:

@@ -10,7 +10,7 @@ import ast
 import posixpath
 import re
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from importlib.util import decode_source
 from typing import NamedTuple
 
@@ -190,6 +190,7 @@ class Definitions:
         return posixpath.basename(posixpath.normpath(self.path + "/.." * len(module)))
 
 
+@lru_cache(maxsize=1024)
 def edited_functions(old: Definitions, new: Definitions, name: str) -> list[list[ast.FunctionDef]]:
     """For each version, a function or a class's methods, where the other spells them otherwise."""
     before, after = ({x.text_of(each): each for each in x.functions(name)} for x in (old, new))
@@ -229,10 +230,18 @@ def meaning(node: object, known: dict[ast.AST, str] | None = None) -> object:
         return repr(node)
     if known and node in known:
         return known[node]
+    is_reused = isinstance(node, ast.stmt) and not isinstance(node, ast.ClassDef)
+    return _remembered(node) if is_reused else _meaning_of(node, known)
+
+
+def _meaning_of(node: ast.AST, known: dict[ast.AST, str] | None = None) -> object:
     fields = [value for name, value in ast.iter_fields(node) if not _is_hint(name, value)]
     if isinstance(node, ast.Try):  # There an assertion may choose the way.
         fields += [each.test for each in ast.walk(node) if isinstance(each, ast.Assert)]
     return type(node), *(meaning(each, known) for each in fields)
+
+
+_remembered = lru_cache(maxsize=4096)(_meaning_of)
 
 
 def is_remark(node: object) -> bool:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Set
 from functools import cached_property
 from typing import NamedTuple
 
 from ckptfix.errors import Position
 from ckptfix.migrations.repository.ancestry import Ancestry
-from ckptfix.migrations.repository.definitions import UNREADABLE, Definitions, module_name
+from ckptfix.migrations.repository.definitions import UNREADABLE, WORD, Definitions, module_name
 from ckptfix.migrations.repository.differences import Difference, Differences
 from ckptfix.migrations.repository.edits import Edit, edit_of
 from ckptfix.migrations.repository.git import Change, Tree
@@ -19,6 +19,7 @@ FEW_WORDS = 40  # git looks for each word in turn, so for more it is quicker to 
 FEW_FILES = 4  # A quick look follows a changed class into this many files that import it, or none.
 
 _STAR = re.compile(r"import\s*\*")
+_WHOLE_IMPORT = re.compile(r"\s*from\s+[\w.]+\s+import\s([\w\s,]+)(?:#|$)")
 _IMPORT = re.compile(r"\s*(?:(?:from|import)\s|\w+(?:\s+as\s+\w+)?,?\s*$)")
 
 # For each name that a change reaches, the number of model classes that lie between the two.
@@ -128,11 +129,12 @@ class Reach:
         nearest: Distances = {}
         for names in modules.values():
             nearest |= {name: min(d, nearest.get(name, d)) for name, d in names.items()}
-        paths = self._mentioning(nearest, {path for path, _ in lines}) | starring
+        lines = [each for each in lines if each[0] not in starring]
+        paths = self._using(nearest.keys(), modules.keys(), lines) | starring
         direct = {name: 0 for name, distance in nearest.items() if not distance}
         is_quick = not (self.thorough or self.settings.models)
         if is_quick and len(paths - starring) > FEW_FILES and direct != nearest:
-            paths = self._mentioning(direct, paths) | starring
+            paths = self._using(direct.keys(), modules.keys(), lines) | starring
             self.is_complete = False
         news: dict[str, Distances] = {}
         for path in sorted(paths):
@@ -146,14 +148,25 @@ class Reach:
             self._searched.update(unseen)
             found = (each for each in self.change.new.lines_with(unseen) if _IMPORT.match(each[1]))
             self._imports += [each for each in found if not self.settings.excludes(each[0])]
-        wanted = re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, words))})(?!\w)")
+        wanted = re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, words))})(?![\w.])")
         return [each for each in self._imports if wanted.search(each[1])]
 
-    def _mentioning(self, names: Distances, paths: set[str]) -> set[str]:
+    def _using(self, names: Set[str], modules: Set[str], lines: list[tuple[str, str]]) -> set[str]:
+        """The files of these imports that may use one of the names of those modules."""
+        sure, unsure = set[str](), set[str]()
+        for path, text in lines:
+            members = (
+                set(WORD.findall(found[1])) if (found := _WHOLE_IMPORT.match(text)) else modules
+            )
+            if not members.isdisjoint(modules):
+                unsure.add(path)
+            elif not members.isdisjoint(names):
+                sure.add(path)
         if len(names) > FEW_WORDS:
-            return paths
-        lines = self.change.new.lines_with(list(names), sorted(paths)) if names and paths else []
-        return {path for path, _ in lines}
+            return sure | unsure
+        paths = sorted(unsure - sure)
+        mentions = self.change.new.lines_with(list(names), paths) if names and paths else []
+        return sure | {path for path, _ in mentions}
 
     def _that_stayed(self) -> Iterator[Subject]:
         for path, names in self.reached.items():

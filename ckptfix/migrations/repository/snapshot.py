@@ -16,7 +16,8 @@ class Snapshot(Revision):
 
     def __init__(self, tree: Tree) -> None:
         super().__init__(tree.top, tree.revision or "")
-        self._unlike_disk = {tree.top / path for path in tree.unlike_disk()}
+        unlike_disk = () if tree.checked_out else tree.unlike_disk()
+        self._unlike_disk = {tree.top / path for path in unlike_disk}
 
     def read(self, path: Path) -> bytes:
         is_on_disk = path not in self._unlike_disk and path.is_file() and not path.is_symlink()
