@@ -6,7 +6,7 @@ import inspect
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 from ckptfix.analysis.python.attributes import is_scripted
@@ -76,6 +76,7 @@ def _changes_unseen(modules: dict[str, Component]) -> Iterator[Gap]:
             yield _gap(path.rpartition(".")[0], module.__doubt__)
 
 
+@lru_cache(maxsize=1024)
 def _methods(cls: type) -> str:
     members = (x for base in cls.__mro__ for name, x in vars(base).items() if name != "__init__")
     functions = (inspect.unwrap(each) for each in members if callable(each))

@@ -116,8 +116,8 @@ def trace(
     """`unrolled` follows a loop over a stack of experts once for each, as for a list of them."""
     recording.unrolls_stacks = unrolled
     recording.framework = modules[""].__framework__.name
-    attributes = (list(vars(module).values()) for module in modules.values())
-    kept = [each.node for each in ops.tensors_in(list(attributes))]
+    attributes = [each for module in modules.values() for each in vars(module).values()]
+    kept = [each.node for each in ops.tensors_in(attributes)]
     with run.anew():
         traces = Tracer(modules).follow()
     return Dataflow(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from types import MethodType, SimpleNamespace
 from typing import Any
@@ -17,6 +18,7 @@ from ckptfix.dataflow.unknown import Unknown
 from ckptfix.frameworks.base import Component
 
 DEEPEST = 24
+_PLAIN = frozenset({int, str, float, bool, type(None)})
 
 # Whether a name at the top of a file is the same in both versions, with all that it uses.
 IsUnchanged = Callable[[Path, str], bool]
@@ -41,8 +43,12 @@ class Likeness:
             return None
 
     def _text(self, value: Any, depth: int) -> str:
-        if value is None or type(value) in (int, str, float, bool):
+        if type(value) in _PLAIN:
             return repr(value)
+        if type(value) in (tuple, dict, set) and not value:  # A module has several.
+            return "()"
+        if type(value) is type and value in self._callables:
+            return self._callables[value]
         if isinstance(value, Unknown):
             return value.text if isinstance(value, Opaque) else "?"
         if isinstance(value, Stored) and self._allows_weights:
@@ -53,8 +59,6 @@ class Likeness:
             path, text, names = value.closure()
             self._require_unchanged(path, *set(re.findall(r"\w+", text)) - names.keys())
             return text + self._text(names, depth - 1)
-        if type(value) in (tuple, dict) and not value:  # A module has several.
-            return "()"
         if (members := _members(value)) is not None:
             return f"({', '.join([self._text(each, depth - 1) for each in members])})"
         if not callable(value):
@@ -82,8 +86,9 @@ def _members(value: Any) -> list[Any] | None:
     """What a value is made of, if it is made of others."""
     if isinstance(value, partial):
         return [value.func, value.args, value.keywords]
-    is_record = is_scripted(type(value)) or isinstance(value, Component | SimpleNamespace)
-    fields = vars(value).items() if is_record else ()
-    if isinstance(value, tuple | list | dict | set | frozenset):
-        return [type(value), *(value.items() if isinstance(value, dict) else value), *fields]
+    is_record = is_scripted(type(value)) or isinstance(value, (Component, SimpleNamespace))
+    fields = chain(*vars(value).items()) if is_record else ()
+    if isinstance(value, (tuple, list, dict, set, frozenset)):
+        items = chain(*value.items()) if isinstance(value, dict) else value
+        return [type(value), *items, *([...] if is_record else ()), *fields]
     return [type(value), *fields] if is_record else None

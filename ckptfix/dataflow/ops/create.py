@@ -78,13 +78,17 @@ def model_input(name: str, position: int, rank: int, entry: str = "forward") -> 
     return Tensor(Node("input", (), (entry, name, position), tuple(axes), Depends.INPUTS, guessed))
 
 
+_TENSORLESS = frozenset({int, float, bool, str, type(None)})
+
+
 def tensors_in(value: Any) -> Iterator[Tensor]:
     """Yield the tensors in nested lists, tuples and dicts."""
     if isinstance(value, Tensor):
         yield value
     elif isinstance(value, tuple | list | dict):
         for each in dict.values(value) if isinstance(value, dict) else value:
-            yield from tensors_in(each)
+            if type(each) not in _TENSORLESS:  # Tables of numbers can be long.
+                yield from tensors_in(each)
 
 
 def opaque(name: str, /, *args: Any, **kwargs: Any) -> Tensor:
