@@ -84,7 +84,7 @@ def _methods(cls: type) -> str:
 
 
 def _module_info(path: str, module: Component) -> ModuleInfo:
-    cls = type(module)
+    cls: type = type(module)
     name, methods = cls.__name__, partial(_methods, cls)
     return ModuleInfo(path, name, not is_scripted(cls), module.__where__, vars(module), methods)
 

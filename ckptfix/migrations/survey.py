@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain, islice
 
-from ckptfix.analysis.arguments.values import Values
 from ckptfix.errors import CkptfixError
 from ckptfix.migrations import verdicts
 from ckptfix.migrations.learning import variations
@@ -16,10 +15,10 @@ from ckptfix.migrations.lens import Lens
 from ckptfix.migrations.pairing import Versions
 from ckptfix.migrations.repository.reach import Reach, Subject
 from ckptfix.migrations.rules.patterns import family
+from ckptfix.migrations.variants import Variants
 from ckptfix.plan import Note, Plan
 from ckptfix.plans.folding import grouped
 
-MOST_VARIANTS = 4  # Of a class, for the flags that the edited lines name.
 LONG_FILE = 500  # Lines.
 FEW_CLASSES = 4
 FEW_FACTORIES = 3  # That a quick look builds, besides those that were edited.
@@ -49,7 +48,8 @@ class Survey:
         self.notes: dict[Subject, Note] = {}
         self.pairs: dict[Subject, Pair] = {}  # Those that were compared, broken or not.
         self._built: set[str] = set()  # Classes that were compared as parts of others.
-        self._roots: dict[str, set[str]] = {}  # Those compared as models, and the flags tried.
+        self._roots: set[str] = set()  # Those compared as models.
+        self._variants = Variants(self._lens)
         self._versions, self.pair = Versions(reach.change), cache(self._pair)
         classes = [each for each in reach.subjects if not each.is_factory]
         if not self._is_settled_by_parts(classes):
@@ -79,7 +79,8 @@ class Survey:
             names = {each.new.text for each in parts}
             if reach.differences.are_local_to(names, self._lens.only_traced()):
                 return True
-        self.findings, self.pairs, self._built, self._roots = [], {}, set(), {}
+        self.findings, self.pairs, self._built, self._roots = [], {}, set(), set()
+        self._variants = Variants(self._lens)
         return False
 
     def _pair(self, subject: Subject) -> Pair | None:
@@ -121,7 +122,8 @@ class Survey:
     def _look_at_model(self, subject: Subject, is_used: bool) -> None:
         """A factory knows what a class's arguments look like, where guesses may fail."""
         reach, found = self.reach, len(self.findings)
-        if reach.needs_factory(subject) and (pair := self._look_at_factory_of(subject)):
+        bases = () if reach.thorough else reach.bases_of(subject)
+        if reach.needs_factory(subject) and (pair := self._look_at_factory_of(subject, bases)):
             if not reach.thorough and (self.findings[found:] or self._stands_for(pair, subject)):
                 return
         self._look_at(subject, is_part=False, is_used=is_used)
@@ -138,20 +140,23 @@ class Survey:
         is_varied = self._lens.flags() or self._lens.may_build_otherwise()
         return not is_varied or variations.reaches_every_option(factory, subject.new.text)
 
-    def _look_at_factory_of(self, subject: Subject) -> Pair | None:
+    def _look_at_factory_of(self, subject: Subject, bases: Collection[str] = ()) -> Pair | None:
+        """The first that builds a class, unless one before it builds one of these bases."""
         for factory in islice(self.reach.factories_of(subject), FEW_FACTORIES):
             modules = pair.base.new.model.modules.values() if (pair := self.pair(factory)) else ()
             if any(each.class_name == subject.new.text for each in modules):
                 if factory not in self.pairs:
                     self._look_at(factory, is_part=False)
                 return self.pairs.get(factory)
+            if pair and pair.base.root in bases:  # The class can borrow what its base was given.
+                break
         return None
 
     def _look_at(self, subject: Subject, is_part: bool, is_used: bool = False) -> None:
         if (pair := self.pair(subject)) is None:
             return
         try:
-            is_first = _root(pair) not in self._built | self._roots.keys()
+            is_first = pair.base.root not in self._built | self._roots
             sample = self._lens.to_judge(pair, pair.base, is_first) or pair.base
             plan, notes = verdicts.judge(sample)
             if subject.old.text != subject.new.text and not verdicts.is_same_model(sample):
@@ -160,7 +165,7 @@ class Survey:
                 return
             self.pairs[subject] = pair
             self._built |= pair.base.parts
-            self._roots.setdefault(_root(pair), set())
+            self._roots.add(pair.base.root)
             self.notes.update((subject, each) for each in notes if not is_part)
             whole = [Finding(subject, pair, sample, plan)] if plan else []
             for finding in whole or islice(self._in_variants(subject, pair), 1):
@@ -170,31 +175,12 @@ class Survey:
             self._note(subject, error)
 
     def _in_variants(self, subject: Subject, pair: Pair) -> Iterator[Finding]:
-        """A break in code that the defaults do not reach. A quick look tries each flag once."""
-        tried = self._roots[_root(pair)]
-        flags = self._lens.flags() - (set() if self.reach.thorough else tried)
-        tried |= flags & {each.name for each in pair.form.arguments.values()}
         pair = self._lens.current(pair)
-        named = islice(variations.switches(pair, flags), MOST_VARIANTS)
-        for changes in chain(named, self._telling_flags(pair)):
+        for changes in chain(self._variants.named(pair), self._variants.telling(pair)):
             built = pair.at(changes)
             sample = built and self._lens.to_judge(pair, built, is_first=False)
             if sample and (plan := verdicts.judge(sample)[0]):
                 yield Finding(subject, pair, sample, plan)
-
-    def _telling_flags(self, pair: Pair) -> Iterator[Values]:
-        """Flags at which the versions hold other things. Few do, so all are flipped together."""
-
-        def differs(changes: Values) -> bool:
-            sample = pair.untraced(changes)
-            return sample is not None and not self._lens.holds_alike(sample)
-
-        for changes in variations.flipped(pair) if self._lens.may_build_otherwise() else ():
-            if differs(changes):
-                for path in list(changes):
-                    fewer = {other: value for other, value in changes.items() if other != path}
-                    changes = fewer if fewer and differs(fewer) else changes
-                yield changes
 
     def _look_at_factories(self, subjects: list[Subject]) -> None:
         """A factory's arguments can change, and it may build what its class's defaults do not."""
@@ -220,11 +206,7 @@ class Survey:
         if not self._lens.holds_alike(pair.base):
             return True
         has_flags = not self.findings and any(each.holds for _, each in self._lens.conditions())
-        return has_flags and any(self._telling_flags(self._lens.current(pair)))
-
-
-def _root(pair: Pair) -> str:
-    return pair.base.new.model.modules[""].class_name
+        return has_flags and any(self._variants.telling(self._lens.current(pair)))
 
 
 def _kinds(sample: Sample) -> tuple[frozenset[str], ...]:

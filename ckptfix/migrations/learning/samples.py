@@ -72,6 +72,11 @@ class Sample:
     def failures(self) -> int:
         return sum(len(each.model.dataflow().failures) for each in (self.old, self.new))
 
+    @property
+    def root(self) -> str:
+        """The new model's class."""
+        return self.new.model.modules[""].class_name
+
     @cached_property
     def parts(self) -> set[str]:
         """The classes of the new model's modules."""

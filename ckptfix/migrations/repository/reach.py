@@ -248,8 +248,12 @@ class Reach:
         (path, name), script = subject.new, self.script(self.change.new, subject.new.path)
         nearby = [each for each in self.subjects if each.is_factory and each.new.path == path]
         nearby.sort(key=lambda each: not (script and name in script.mentions[each.new.text]))
-        kin = {name, *((script and script.bases(name)) or ())}
+        kin = {name, *self.bases_of(subject)}
         return (each for each in nearby if not kin.isdisjoint(self.words(each.new)))
+
+    def bases_of(self, subject: Subject) -> list[str]:
+        script = self.script(self.change.new, subject.new.path)
+        return (script and script.bases(subject.new.text)) or []
 
     def needs_factory(self, subject: Subject) -> bool:
         """Whether a class has no defaults to be built with, and is no mere kind of block."""
