@@ -147,7 +147,7 @@ class _Glance(Lens):
         code = words_in_methods(self.seals.classes)
         for function in ran:
             code.setdefault(function.__name__, set()).update(function.words())
-        if insides.are_alike(sample.old, sample.new, self.reach, self._is_unchanged, code):
+        if insides.are_alike(sample, self.reach, code):
             return True
         return _holds_alike(self._rebuilt(sample, None))
 

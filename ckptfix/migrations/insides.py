@@ -11,72 +11,98 @@ from collections.abc import Mapping
 from types import MethodType
 from typing import Any
 
-from ckptfix.analysis.arguments.trials import Trial
+from ckptfix.analysis.arguments.trials import Trial, Workshop
+from ckptfix.analysis.python.attributes import is_scripted
 from ckptfix.analysis.python.functions import Function
-from ckptfix.analysis.python.likeness import IsUnchanged, Likeness
+from ckptfix.analysis.python.likeness import Likeness
+from ckptfix.analysis.python.sharing import is_any_shared
 from ckptfix.analysis.python.walks import Walk
-from ckptfix.dataflow.tensor import Tensor, static
+from ckptfix.dataflow.tensor import Stored, Tensor, static
 from ckptfix.frameworks.base import Component
+from ckptfix.migrations.learning.samples import Sample
 from ckptfix.migrations.repository.reach import Reach
 
+_WORD = re.compile(r"\w+")
 
-def are_alike(
-    old: Trial, new: Trial, reach: Reach, is_unchanged: IsUnchanged, code: Mapping[str, set[str]]
-) -> bool:
+
+def are_alike(sample: Sample, reach: Reach, code: Mapping[str, set[str]]) -> bool:
     """`code` has the words in the functions that a walk may call, by their names."""
-    if reach.differences.methods is None or any(map(_is_past_telling, (old, new))):
+    methods, trials = reach.differences.methods, (sample.old, sample.new)
+    if methods is None or any(map(_is_past_telling, trials, sample.shops)):
         return False
-    before, after = _Reading(old, is_unchanged), _Reading(new, is_unchanged)
-    walks = [[reading.of_walk(each) for each in reading.walks] for reading in (before, after)]
-    if None in walks[0] or walks[0] != walks[1]:
+    old, new = map(_Reading, trials)
+    if not _agree(old.of_walks(), new.of_walks()):
         return False
-    words = reach.differences.within(before.words, code)
-    known = len(before.words)
-    attributes = [reading.of_attributes(words) for reading in (before, after)]
-    if attributes[0] is None or attributes[0] != attributes[1] or len(before.words) > known:
-        return False
-    return all(map(words.isdisjoint, (reach.differences.methods, *reach.reached.values())))
+    words = set[str]()
+    while not old.words <= words:  # An attribute may hold a function, which reads others.
+        words = reach.differences.within(old.words, code) | old.words
+        before, after = _attributes(sample, words)
+        if not _agree([*map(old.of, before)], [*map(new.of, after)]):
+            return False
+    return all(map(words.isdisjoint, (methods, *reach.reached.values())))
 
 
-def _is_past_telling(trial: Trial) -> bool:
-    is_shared_changed = trial.walks is None or any(x.changes_its_file for x in trial.received)
-    return is_shared_changed or bool(trial.faults)
+def _is_past_telling(trial: Trial, shop: Workshop) -> bool:
+    return bool(trial.faults) or is_any_shared(trial.changed, shop.form.program.module.importer)
+
+
+def _attributes(sample: Sample, words: set[str]) -> tuple[list[Any], list[Any]]:
+    """Those that both versions have or a walk names: as they were then, and in the end."""
+    held = [(x.attributes, y.attributes) for x, y in zip(sample.old.walks, sample.new.walks)]
+    old, new = sample.old.model.modules, sample.new.model.modules
+    own = (path for path, each in old.items() if path in new and not each.builtin)
+    before, after = [], []
+    for was, now in (*held, *((old[path].attributes, new[path].attributes) for path in own)):
+        names = {x for x in (*was, *now) if x in words or (x in was and x in now and x[0] != "_")}
+        before.append(_among(was, names))
+        after.append(_among(now, names))
+    return before, after
+
+
+def _agree(old: list[str | None], new: list[str | None]) -> bool:
+    return old == new and None not in old
 
 
 class _Reading(Likeness):
-    """A module counts by its path, and a function by its name. It keeps the words in those."""
+    """A module counts by its path, and code by its name. `words` gets those that need checking."""
 
-    def __init__(self, trial: Trial, is_unchanged: IsUnchanged) -> None:
-        super().__init__(is_unchanged)
-        self.walks, self._modules = trial.walks or (), trial.model.modules
+    def __init__(self, trial: Trial) -> None:
+        super().__init__(lambda *_: True)
+        self._walks = trial.walks
+        self._paths = {id(each.attributes): path for path, each in trial.model.modules.items()}
         self.words: set[str] = set()
-        self._paths = {id(each.attributes): path for path, each in self._modules.items()}
 
-    def of_walk(self, walk: Walk) -> str | None:
-        text = walk.function.text_from(walk.word)
-        words = set(re.findall(r"\w+", text))
+    def of_walks(self) -> list[str | None]:
+        return [text for walk in self._walks for text in self._of_walk(walk)]
+
+    def _of_walk(self, walk: Walk) -> tuple[str | None, ...]:
+        current, *later = walk.function.statements_from(walk.statement)
+        known, first = set(self.words), self._of_code(current, walk)
+        if walk.is_outer:  # It is making the module that walks, whose class may well have changed.
+            self.words = known
+        parts = [self._paths.get(id(vars(each)), "?") for each in dict.fromkeys(walk.parts)]
+        return first, self._of_code("".join(later), walk), repr(parts)
+
+    def _of_code(self, text: str, walk: Walk) -> str | None:
+        words = set(_WORD.findall(text))
         self.words |= words
-        variables = {name: value for name, value in walk.variables.items() if name in words}
-        return self.of((text, variables, walk.parts))
-
-    def of_attributes(self, words: set[str]) -> str | None:
-        held = (
-            (path, name, module.attributes[name])
-            for path, module in self._modules.items()
-            if not module.builtin
-            for name in sorted(words.intersection(module.attributes))
-        )
-        return self.of(list(held))
+        return self.of((text, _among(walk.variables, words)))
 
     def _text(self, value: Any, depth: int) -> str:
-        if isinstance(value, Component):
-            return repr(self._paths.get(id(vars(value)), type(value).__name__))
-        if isinstance(value, Tensor):
+        if isinstance(value, Component) and id(vars(value)) in self._paths:
+            return repr(self._paths[id(vars(value))])
+        if isinstance(value, Tensor) and not isinstance(value, Stored):
             return f"tensor{static(value.shape)}"
         if isinstance(value, MethodType):
             return self._text((value.__self__, value.__func__), depth)
-        if isinstance(value, Function):
-            self.words |= {value.__name__, *value.words()}
-            if not value.is_nested:
-                return value.__name__
+        if isinstance(value, type) and is_scripted(value):
+            self.words.add(value.__name__)
+        elif isinstance(value, Function):
+            self.words |= value.words()
+            if value.is_a_method:
+                return value.code()
         return super()._text(value, depth)
+
+
+def _among(names: Mapping[str, Any], words: set[str]) -> dict[str, Any]:
+    return {name: names[name] for name in sorted(words.intersection(names))}

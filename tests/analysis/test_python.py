@@ -48,6 +48,14 @@ IDIOMS = {
                 yield from it.repeat(nn.ReLU(), 2)
         """,
     ),
+    "a generator that yields nothing": constructor(
+        "self.a = nn.Sequential(nn.Linear(2, 2), *norms(0))",
+        above="""
+        def norms(count):
+            for _ in range(count):
+                yield nn.LayerNorm(2)
+        """,
+    ),
     "a name that is bound twice at the top": constructor(
         "self.a = nn.Linear(FIRST, WIDTH)",
         above="WIDTH = 2\nFIRST = WIDTH + 1\nWIDTH = 5\nWIDTH *= 2",

@@ -80,8 +80,8 @@ class Trial:
     root: type | None = None  # The model's class.
     # The arguments of each function's first call.
     received: dict[Any, dict[str, Any]] = field(default_factory=dict)
-    # Those over its sealed parts. None if it also changed a class, on which they may depend.
-    walks: list[Walk] | None = None
+    walks: list[Walk] = field(default_factory=list)  # Over its sealed parts.
+    changed: list[Any] = field(default_factory=list)  # The objects, if it has such parts.
 
     @cached_property
     def shapes(self) -> Shapes:
@@ -154,10 +154,9 @@ class Workshop:
         head_start = max(0, MOST_STEPS - most_steps)
         failures: list[Any] = []
         received: dict[Any, dict[str, Any]] = {}
-        walks: list[Walk] | None = None
+        walks, changed = list[Walk](), list[Any]()
 
         def make() -> Any:
-            nonlocal walks
             run.steps, self.complaints, self.root = head_start, [], None
             try:
                 root = self.form.make(values)
@@ -168,7 +167,7 @@ class Workshop:
                 raise _Failed from None
             finally:
                 received.update(run.received)
-                walks = None if run.changes_a_class else list(run.walks.values())
+                walks[:], changed[:] = run.walks.values(), run.changed
                 failures[:] = [each for each in run.failures if FAILS in each.reason]
                 self.complaints[:0] = [each.reason for each in failures]
                 self.progress = run.steps - head_start
@@ -183,7 +182,7 @@ class Workshop:
         self.effort += EFFORT_OF_A_TENSOR * len(model.tensors)
         model = replace(model, name=self.form.spell(values))  # A loose config may have grown.
         faults = frozenset(each.text for each in failures)
-        return Trial(values, model, faults, self.progress, self.root, received, walks)
+        return Trial(values, model, faults, self.progress, self.root, received, walks, changed)
 
 
 class Budget:

@@ -181,6 +181,7 @@ def _check_writable(target: Any, name: str) -> None:
 
 
 def set_attribute(target: Any, name: str, value: Any) -> None:
+    run.changing(target)
     if isinstance(target, Tensor):
         _set_on_tensor(target, name, value)
     elif isinstance(target, Namespace):
@@ -192,8 +193,8 @@ def set_attribute(target: Any, name: str, value: Any) -> None:
             target.assign(name, value)
     elif name not in ("__doc__", "__name__", "__qualname__", "__module__"):
         _check_writable(target, name)
-        if run.seals:
-            run.seals.before_change(target)
+        if run.seals and isinstance(target, Component):
+            run.seals.open(target)
         setattr(target, name, value)
 
 
@@ -214,6 +215,7 @@ def _set_on_tensor(tensor: Tensor, name: str, value: Any) -> None:
 def delete_attribute(target: Any, name: str) -> None:
     if not isinstance(target, Unknown | Tensor | Internal):
         _check_writable(target, name)
-        if run.seals:
-            run.seals.before_change(target)
+        run.changing(target)
+        if run.seals and isinstance(target, Component):
+            run.seals.open(target)
         delattr(target, name)

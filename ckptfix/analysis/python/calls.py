@@ -23,7 +23,7 @@ from ckptfix.analysis.python.branches import merge_all, truth
 from ckptfix.analysis.python.choices import Choice
 from ckptfix.analysis.python.classes import make_class
 from ckptfix.analysis.python.opaque import RAISED_AT, Opaque, recover
-from ckptfix.analysis.python.state import Frame, Internal, run
+from ckptfix.analysis.python.state import CHANGING_METHODS, Frame, Internal, run
 from ckptfix.dataflow import ops, sizes
 from ckptfix.dataflow.graph import recording
 from ckptfix.dataflow.tensor import Shape, Tensor
@@ -224,6 +224,8 @@ def call(callee: Any, args: list[Any], kwargs: dict[str, Any], frame: Frame) -> 
             return merge_all(list(callee.results(args, kwargs)), callee)
         if isinstance(callee, BuiltinMethodType):
             operators.check_growth(callee.__self__, callee.__name__, args)
+            if callee.__name__ in CHANGING_METHODS:
+                run.changing(callee.__self__)
         return as_called(callee)(*args, **kwargs)
     except Exception as error:
         return _after_failure(error, callee, args, kwargs, frame)

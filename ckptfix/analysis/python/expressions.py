@@ -329,6 +329,7 @@ def assign(target: cst.BaseExpression, value: Any, frame: Frame) -> None:
     elif isinstance(target, cst.Subscript):
         container, key = evaluate(target.value, frame), _key(target, frame)
         if not isinstance(container, Unknown):
+            run.changing(container)
             try:
                 container[key] = value
             except Exception as error:
@@ -353,4 +354,5 @@ def _assign_attribute(target: cst.Attribute, value: Any, frame: Frame) -> None:
 
 
 def delete_item(target: cst.Subscript, frame: Frame) -> None:
-    del evaluate(target.value, frame)[_key(target, frame)]
+    run.changing(container := evaluate(target.value, frame))
+    del container[_key(target, frame)]

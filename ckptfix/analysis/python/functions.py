@@ -12,7 +12,7 @@ from typing import Any
 
 import libcst as cst
 
-from ckptfix.analysis.python.state import DEEPEST_CALLS, Frame, Internal, run
+from ckptfix.analysis.python.state import CHANGING_METHODS, DEEPEST_CALLS, Frame, Internal, run
 from ckptfix.analysis.source.outline import Chunk, is_stub
 from ckptfix.dataflow.graph import recording
 from ckptfix.frameworks.base import Component
@@ -27,11 +27,9 @@ _PROBES = {
     "__getitem__": LookupError,
     "__next__": StopIteration,
 }
-_MEMBER = r"(?:\.\w+|\[[^=\n]*\])"
 _CHANGES = re.compile(
-    rf"(?:^|; |del )(\w+){_MEMBER}+\s*(?:[-+*/|]?=(?!=)|$)"
-    rf"|(?<![\w.])(\w+){_MEMBER}*\.(?:update|pop|append|extend|clear|set|merge|register)\w*\(",
-    re.MULTILINE,
+    r"(?<![\w.])(\w+)(?:\.\w+|\[[^=\n]*\])*"
+    rf"(?:(?:\.\w+|\[[^=\n]*\]) [-+*/|]?= |\.(?:{'|'.join(CHANGING_METHODS)})\()"
 )
 
 
@@ -40,6 +38,16 @@ def _text(chunk: Chunk, node: Definition) -> tuple[str, frozenset[str]]:
     """A function's code and its words. One that is nested is defined again in every build."""
     code = chunk.code_of(node)
     return code, frozenset(re.findall(r"\w+", code))
+
+
+@lru_cache(maxsize=4096)
+def _written(chunk: Chunk, node: cst.CSTNode) -> str:
+    return chunk.tree.code_for_node(node)
+
+
+def _yields(node: cst.CSTNode) -> bool:
+    own = (each for each in node.children if not isinstance(each, Definition))
+    return isinstance(node, cst.Yield) or any(map(_yields, own))
 
 
 class Function(Internal):
@@ -67,25 +75,15 @@ class Function(Internal):
         return self._scope.home if isinstance(self._stub, cst.FunctionDef) else None
 
     @property
-    def is_nested(self) -> bool:
-        """Whether it is neither a method nor defined at the top of a file."""
-        is_in_function = bool(self._scope.parent and not self._scope.class_name)
-        return is_in_function or isinstance(self._stub, cst.Lambda)
-
-    @cached_property
-    def changes_its_file(self) -> bool:
-        """Whether it seems to change a name at the top of its file, or what that stands for."""
-        return "global" in self.words() or any(map(self._scope.module.binds, self._changed))
+    def is_a_method(self) -> bool:
+        return bool(self._scope.class_name)
 
     @cached_property
     def changes_an_argument(self) -> bool:
-        """Likewise, apart from the first and those that are gathered."""
-        names = re.findall(r"(?<![*\w])\w+", self.code().partition("\n")[0].partition(",")[2])
-        return not self._changed.isdisjoint(names)
-
-    @cached_property
-    def _changed(self) -> set[str]:
-        return {first or second for first, second in _CHANGES.findall(self.code())}
+        """Whether it seems to, apart from the first and those that are gathered."""
+        head, _, body = self.code().partition("\n")
+        names = set(re.findall(r"(?<![*\w])\w+", head.partition(",")[2]))
+        return not names.isdisjoint(_CHANGES.findall(body))
 
     def closure(self) -> tuple[Path, str, dict[str, Any]]:
         """Its file, its whole text, and the variables around it that this mentions."""
@@ -100,6 +98,10 @@ class Function(Internal):
         if isinstance(self._stub, cst.Lambda):
             return self._scope.chunk, self._stub
         return self._scope.chunk.in_full(self._stub)
+
+    @cached_property
+    def _is_a_generator(self) -> bool:
+        return "yield" in self.words() and _yields(self.definition[1].body)
 
     def _in_defining_scope(self, expression: cst.BaseExpression) -> Any:
         scope = self._scope
@@ -144,9 +146,11 @@ class Function(Internal):
     def words(self) -> frozenset[str]:
         return _text(self._scope.chunk, self._stub)[1]
 
-    def text_from(self, word: str) -> str:
-        """Its source from the first statement that has this word, or else all of it."""
-        return self._scope.chunk.text_from(self._stub, word)
+    def statements_from(self, statement: Any) -> list[str]:
+        """The text of one statement of its body, and of those after it."""
+        chunk, node = self.definition
+        body = list(node.body.body) if statement else []  # type: ignore[union-attr]
+        return [_written(chunk, x) for x in (body[body.index(statement) :] if body else [node])]
 
     def annotation(self, name: str) -> str:
         """The annotation of a parameter as it is written, or nothing."""
@@ -209,7 +213,8 @@ class Function(Internal):
     def follow(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         chunk, node = self.definition
         frame = Frame(self._scope.module, chunk, None, self._scope, self._bind(args, kwargs))
-        frame.first_argument = args[0] if args else None
+        frame.first_argument, frame.body = args[0] if args else None, node.body
+        frame.yielded = [] if self._is_a_generator else None
         if not run.tracing and self not in run.received:
             run.received[self] = dict(frame.names)
         if len(run.calls) >= DEEPEST_CALLS:

@@ -60,7 +60,8 @@ class Likeness:
             self._require_unchanged(path, *set(re.findall(r"\w+", text)) - names.keys())
             return text + self._text(names, depth - 1)
         if (members := _members(value)) is not None:
-            return f"({', '.join([self._text(each, depth - 1) for each in members])})"
+            texts = [repr(x) if type(x) in _PLAIN else self._text(x, depth - 1) for x in members]
+            return f"({', '.join(texts)})"
         if not callable(value):
             return repr(value)
         if value not in self._callables:

@@ -92,9 +92,6 @@ class Module(Namespace):
     def replaced_method(self, class_name: str, name: str) -> Any:
         return self._plugin.get(f"{class_name}.{name}") or self._plugin.get(f"*.{name}")
 
-    def binds(self, name: str) -> bool:
-        return name in _index(self.script)
-
     def _run(self, number: int) -> dict[str, Any]:
         if number not in self._bound:
             with run.apart():

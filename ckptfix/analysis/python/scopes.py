@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ckptfix.analysis.python.opaque import Opaque
-from ckptfix.analysis.python.state import Frame, Internal
+from ckptfix.analysis.python.state import Frame, Internal, run
 
 ABSENT: Any = object()
 _CONSTANTS = {"True": True, "False": False, "None": None}
@@ -47,8 +47,10 @@ def bind(name: str, value: Any, frame: Frame) -> None:
         return
     for scope in frame.enclosing():
         if scope is not frame and scope.parent and not scope.class_name and name in scope.names:
+            run.changing(scope.names)
             scope.names[name] = value
             return
+    run.changing(frame.module)
     frame.module.set(name, value)
 
 

@@ -6,6 +6,7 @@ code looks inside it.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +22,7 @@ from ckptfix.frameworks.base import Component
 
 WHOLE = "**"
 SEAL, OPENED = "__seal__", "__opened__"
+_SHALLOW = re.compile("(add|create|register)_|append|extend|insert|__(class|init|setattr)__")
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -94,14 +96,9 @@ class Seals:
             self.open(part)
 
     def note_walk(self, module: Component, name: str) -> None:
-        if not run.tracing and _is_a_walk(type(module), name):
+        if not run.tracing and _is_a_walk(type(module), name) and vars(module):
             if parts := list(_sealed_in(module, set())):
-                walks.record(name, parts)
-
-    def before_change(self, target: Any) -> None:
-        if isinstance(target, Component):
-            self.open(target)
-        run.changes_a_class |= isinstance(target, type)
+                walks.record(parts)
 
     def open(self, part: Component) -> None:
         if seal := vars(part).get(SEAL):
@@ -154,7 +151,8 @@ def _library_base(cls: type) -> type:
 
 
 def _is_a_walk(cls: type, name: str) -> bool:
-    return bool(walks.WALKS.search(name)) and hasattr(_library_base(cls), name)
+    """Most of a framework's own methods reach the modules within, or hand them out."""
+    return not _SHALLOW.match(name) and hasattr(_library_base(cls), name)
 
 
 def _sealed_in(module: Any, seen: set[int]) -> Iterator[Component]:

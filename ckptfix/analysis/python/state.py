@@ -29,6 +29,12 @@ MOST_ITEMS = 1_000_000  # In one range, list or string.
 MOST_BITS = 100_000  # In one integer.
 DEEPEST_CALLS = 200
 
+# Those by which Python's own containers change.
+CHANGING_METHODS = frozenset(
+    """add append appendleft clear discard extend insert move_to_end pop popitem popleft remove
+    reverse setdefault sort update __setitem__ __delitem__""".split()
+)
+
 
 class Internal:
     """One of the interpreter's own objects, whose attributes scripts must not reach."""
@@ -61,6 +67,8 @@ class Frame:
     class_name: str | None = None  # Set in a class body, whose names inner scopes do not see.
     owner: type | None = None  # The class that this body made.
     first_argument: Any = None
+    body: Any = None  # Of the function that was called.
+    statement: Any = None  # The one of that body which is running.
     outer: frozenset[str] = frozenset()  # Names declared `global` or `nonlocal`.
     results: list[Any] = field(default_factory=list)  # One for each `return` that may be taken.
     yielded: list[Any] | None = None
@@ -98,7 +106,7 @@ class Run:
     # The arguments of each function's first call in a build.
     received: dict[Any, dict[str, Any]] = field(default_factory=dict)
     walks: dict[Frame, Walk] = field(default_factory=dict)  # Over sealed parts.
-    changes_a_class: bool = False  # By which sealed parts might have been built otherwise.
+    changed: list[Any] = field(default_factory=list)  # Objects that sealed parts might have read.
     wanderers: list[Any] = field(default_factory=list)  # The samples of loops of unknown length.
 
     def here(self) -> Locator | None:
@@ -108,6 +116,10 @@ class Run:
         self.steps += 1
         if self.steps > MOST_STEPS:
             self.exceed(f"{MOST_STEPS:,} steps")
+
+    def changing(self, target: Any) -> None:
+        if self.seals:
+            self.changed.append(target)
 
     def exceed(self, limit: str) -> NoReturn:
         where = self.here()

@@ -29,6 +29,8 @@ WHOLE_STATEMENT = "this statement"  # What is said to fail, if it is no single o
 def execute(block: Any, frame: Frame) -> Outcome:
     """Run the statements of a suite, a line or a whole file."""
     for node in block.body:
+        if block is frame.body:
+            frame.statement = node
         if handler := _HANDLERS.get(type(node)):
             run.step()
             try:
@@ -79,6 +81,8 @@ def _annotated(node: cst.AnnAssign, frame: Frame) -> None:
 
 def _augmented(node: cst.AugAssign, frame: Frame) -> None:
     old, operand = evaluate(node.target, frame), evaluate(node.value, frame)
+    if isinstance(old, list | dict | set):
+        run.changing(old)
     try:
         new = operators.augment(node.operator, old, operand)
     except Exception as error:

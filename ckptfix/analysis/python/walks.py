@@ -2,36 +2,42 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
+from copy import copy
 from typing import Any, NamedTuple
 
 from ckptfix.analysis.python.functions import Function
-from ckptfix.analysis.python.state import run
+from ckptfix.analysis.python.state import Frame, run
 from ckptfix.frameworks.base import Component
-
-# The members of a framework's module that lead to the modules and tensors within it.
-WALKS = re.compile(
-    "modules|children|cells|sublayers|parameters|params|buffers|apply|submodule|^get_|_dict"
-)
 
 
 class Walk(NamedTuple):
-    """A call during which sealed parts were walked over, by itself or by what it called."""
+    """A call during which sealed parts were walked over, with its state at the first walk."""
 
     function: Function
-    word: str  # What it called to that end.
-    variables: dict[str, Any]  # As they were then.
+    statement: Any  # Of the function's own body.
+    is_outer: bool  # Whether a constructor lies between it and the walk.
+    variables: dict[str, Any]
+    attributes: dict[str, Any]  # Of the module whose method it is.
     parts: list[Component]
 
 
-def record(word: str, parts: Sequence[Component]) -> None:
-    """Whatever a walk finds may be handed back to the callers, as far as a constructor."""
+def record(parts: Sequence[Component]) -> None:
+    """What a walk finds may be handed back or kept, so the rest of every caller counts."""
+    is_outer = False
     for function, frame in reversed(run.calls):
         if frame not in run.walks:
-            scopes = [x for x in frame.enclosing() if x.parent and not x.class_name]
-            variables = {name: x for scope in scopes[::-1] for name, x in scope.names.items()}
-            run.walks[frame] = Walk(function, word, variables, [])
+            run.walks[frame] = Walk(function, frame.statement, is_outer, *_state(frame), [])
         run.walks[frame].parts.extend(parts)
-        if (word := function.__name__) == "__init__":
-            return
+        is_outer |= function.__name__ == "__init__"
+
+
+def _state(frame: Frame) -> tuple[dict[str, Any], dict[str, Any]]:
+    scopes = [each for each in frame.enclosing() if each.parent and not each.class_name]
+    variables = {name: x for scope in scopes[::-1] for name, x in scope.names.items()}
+    owner = frame.first_argument
+    return _kept(variables), _kept(vars(owner) if isinstance(owner, Component) else {})
+
+
+def _kept(names: dict[str, Any]) -> dict[str, Any]:
+    return {name: copy(x) if type(x) in (list, dict, set) else x for name, x in names.items()}

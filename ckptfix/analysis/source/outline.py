@@ -72,23 +72,14 @@ class Chunk:
         """A function's code, without parsing it if it is a stub."""
         if not is_stub(function):
             return self.tree.code_for_node(function)
-        lines = self.script.block_at(self._head_of(function))
+        lines = self.script.block_at(int(self.tree.code_for_node(function.body)))
         return "\n".join(self.script.lines[n].code for n in lines)
-
-    def text_from(self, function: cst.FunctionDef | cst.Lambda, word: str) -> str:
-        """A function's text, less the statements before the first that has this word."""
-        if not is_stub(function):
-            return self.tree.code_for_node(function)
-        return self.script.text_from(self._head_of(function), word)
 
     def in_full(self, function: cst.FunctionDef) -> tuple[Chunk, cst.FunctionDef]:
         """Return a function with its body, which the outline may have left out."""
         if not is_stub(function):
             return self, function
-        return self.script.function_at(self._head_of(function))
-
-    def _head_of(self, stub: cst.FunctionDef | cst.Lambda) -> int:
-        return int(self.tree.code_for_node(stub.body))
+        return self.script.function_at(int(self.tree.code_for_node(function.body)))
 
 
 @dataclass(eq=False)
@@ -170,15 +161,6 @@ class Script:
         indent, following = self.lines[head].indent, range(head + 1, len(self.lines))
         stops = (n for n in following if self.lines[n].indent <= indent)
         return range(head, next(stops, len(self.lines)))
-
-    def text_from(self, head: int, word: str) -> str:
-        lines = [self.lines[number] for number in self.block_at(head)]
-        start = next((n for n, line in enumerate(lines) if word in line.code), 0)
-        while start and (
-            lines[start].indent > lines[1].indent or _CONTINUES.match(lines[start].code)
-        ):
-            start -= 1
-        return "\n".join(text for x in lines[start:] for text in self._physical[x.start : x.stop])
 
     def function_at(self, head: int) -> tuple[Chunk, cst.FunctionDef]:
         if head not in self._functions:

@@ -33,10 +33,13 @@ class Difference(NamedTuple):
 
     def _only_binds(self, statement: ast.stmt) -> bool:
         match statement:
-            case ast.Assign([ast.Name()]) | ast.AnnAssign(ast.Name()) | ast.ClassDef():
+            case ast.Assign([ast.Name()]) | ast.AnnAssign(ast.Name()):
                 return True
-            case ast.FunctionDef(decorator_list=decorators):
-                return not decorators or self.is_new or self.edit is not None
+            case (
+                ast.FunctionDef(decorator_list=decorators) | ast.ClassDef(decorator_list=decorators)
+            ):
+                # A decorator may put it in a registry, where other code finds it by a string.
+                return not decorators or self.edit is not None or self.new.is_factory(self.name)
         return False
 
 
