@@ -78,6 +78,5 @@ def rebuilt_buffers(old: Holdings, new: Holdings) -> Iterator[Stock]:
         _fingerprints([node for entry in theirs.entries for _, node in entry.outputs]).values()
     )
     made |= set(_fingerprints(list(theirs.unsaved)).values())
-    for node, stock in buffers.items():
-        if ours[node] is not None and ours[node] in made - still_saved:
-            yield stock
+    made -= {None, *still_saved}
+    yield from (stock for node, stock in buffers.items() if ours[node] in made)

@@ -161,20 +161,25 @@ class Pairing:
                     return [new]
         return []
 
+    def _open_edges(self, old: Site, new: Site, downstream: bool) -> tuple[list[Edge], ...]:
+        """Those that lead to free sites, if both have some."""
+        ours, theirs = (old.after, new.after) if downstream else (old.before, new.before)
+        olds = [e for e in ours if e.site.part and e.site not in self.new_of]
+        news = [e for e in theirs if e.site.part and e.site not in self.old_of] if olds else []
+        return (olds, news) if news else ()
+
     def _neighbours(
         self, old: Site, new: Site, step: Step
     ) -> Iterator[tuple[list[Site], list[Site]]]:
         key, downstream = step
-        ours, theirs = (old.after, new.after) if downstream else (old.before, new.before)
-        olds = [e for e in ours if e.site.part and e.site not in self.new_of]
-        news = [e for e in theirs if e.site.part and e.site not in self.old_of] if olds else []
-        if news:
-            yield from _groups(*([(key(e), e.site) for e in side] for side in (olds, news)))
+        if sides := self._open_edges(old, new, downstream):
+            yield from _groups(*([(key(e), e.site) for e in side] for side in sides))
 
     def grow(self) -> None:
         """Pair the neighbours of pairs, always on the strongest evidence that is left."""
         while all(self._free()):
-            count, pairs = len(self.old_of), [*self._ends, *self.new_of.items()]
+            count, every = len(self.old_of), [*self._ends, *self.new_of.items()]
+            pairs = [x for x in every if self._open_edges(*x, True) or self._open_edges(*x, False)]
             for queue in self._queues:
                 queue.clear()
                 queue.extend(pairs)

@@ -75,9 +75,11 @@ class Site:
     @cached_property
     def outlooks(self) -> list[list[int]]:
         """Upstream and downstream, at each level: its near neighbours' kinds, and the paths."""
-        sides = [self._beyond_layer(downstream) for downstream in (False, True)]
+        sides = (
+            {(x.label, x.site.kind) for x in self._beyond_layer(down)} for down in (False, True)
+        )
         return [
-            [hash(frozenset((edge.label[n], edge.site.kind) for edge in side)) for n in LEVELS]
+            [hash(frozenset([(label[n], kind) for label, kind in side])) for n in LEVELS]
             for side in sides
         ]
 
