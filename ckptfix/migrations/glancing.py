@@ -118,8 +118,18 @@ class _Glance(Lens):
         with suppress(Exception):
             sample.old.model.dataflow()
             changed = self.reach.differences.functions or ()
-            return not any(map(self.may_run(), changed)) and not self._is_stale(sample)
+            is_affected = any(map(self.may_run(), changed)) or self._reads_new_attributes(sample)
+            return not (is_affected or self._is_stale(sample))
         return False
+
+    def _reads_new_attributes(self, sample: Sample) -> bool:
+        """Whether the old code would, as a base class reads the settings of its subclasses."""
+        differences = self.reach.differences
+        if not differences.attributes:
+            return False
+        words = set[str]().union(*(x.words() for x in (*sample.old.received, *self.seals.traced)))
+        within = differences.within(words, words_in_methods(self.seals.classes))
+        return not differences.attributes.isdisjoint(within)
 
     def _is_conclusive(self, sample: Sample, is_first: bool) -> bool:
         if not _unbuilt(sample):
@@ -142,7 +152,8 @@ class _Glance(Lens):
     def _is_built_alike(self, sample: Sample) -> bool:
         """A constructor can change the insides of parts unseen, so in doubt they are built."""
         ran = {function for each in (sample.old, sample.new) for function in each.received}
-        if self.reach.differences.are_beyond(set().union(*(each.words() for each in ran))):
+        is_beyond = self.reach.differences.are_beyond(set().union(*(x.words() for x in ran)))
+        if is_beyond and not self._reads_new_attributes(sample):
             return True
         code = words_in_methods(self.seals.classes)
         for function in ran:

@@ -15,6 +15,7 @@ from ckptfix.analysis.arguments.trials import Trial, Workshop
 from ckptfix.analysis.python.attributes import is_scripted
 from ckptfix.analysis.python.functions import Function
 from ckptfix.analysis.python.likeness import Likeness
+from ckptfix.analysis.python.sealing import OPENED, SEAL
 from ckptfix.analysis.python.sharing import is_any_shared
 from ckptfix.analysis.python.walks import Walk
 from ckptfix.dataflow.tensor import Stored, Tensor, static
@@ -30,6 +31,8 @@ def are_alike(sample: Sample, reach: Reach, code: Mapping[str, set[str]]) -> boo
     methods, trials = reach.differences.methods, (sample.old, sample.new)
     if methods is None or any(map(_is_past_telling, trials, sample.shops)):
         return False
+    if _in_order_of_building(sample.old) != _in_order_of_building(sample.new):
+        return False
     old, new = map(_Reading, trials)
     if not _agree(old.of_walks(), new.of_walks()):
         return False
@@ -44,6 +47,13 @@ def are_alike(sample: Sample, reach: Reach, code: Mapping[str, set[str]]) -> boo
 
 def _is_past_telling(trial: Trial, shop: Workshop) -> bool:
     return bool(trial.faults) or is_any_shared(trial.changed, shop.form.program.module.importer)
+
+
+def _in_order_of_building(trial: Trial) -> list[str]:
+    """The paths of the parts. One may read what another has left in a class or a file."""
+    modules = trial.model.modules.items()
+    seals = {path: x.attributes.get(SEAL) or x.attributes.get(OPENED) for path, x in modules}
+    return [path for _, path in sorted((x.serial, path) for path, x in seals.items() if x)]
 
 
 def _attributes(sample: Sample, words: set[str]) -> tuple[list[Any], list[Any]]:

@@ -38,6 +38,70 @@ IDIOMS = {
         count = counter()
         """,
     ),
+    "context managers that set what constructors read": constructor(
+        "with widened(2) as was, Widened(3) as more:\n    self.a = layer(was + more)",
+        "with self.narrowed(), torch.no_grad():\n    self.b = layer(1)",
+        "try:\n    with widened(5): raise KeyError\nexcept KeyError:\n    self.c = layer(1)",
+        "self.d = returning()",
+        above="""
+        from contextlib import contextmanager
+        WIDTH = 2
+        def layer(n):
+            return nn.Linear(WIDTH, n)
+        @contextmanager
+        def widened(factor):
+            global WIDTH
+            was, WIDTH = WIDTH, WIDTH * factor
+            try:
+                yield was
+            finally:
+                WIDTH = was
+        class Widened:
+            def __init__(self, more):
+                self.more = more
+            def __enter__(self):
+                global WIDTH
+                WIDTH += self.more
+                return self.more
+            def __exit__(self, *error):
+                global WIDTH
+                WIDTH -= self.more
+        def returning():
+            with widened(7):
+                return layer(WIDTH)
+        """,
+    )
+    + """
+    @contextmanager
+    def narrowed(self):
+        with Widened(-1):
+            yield
+""",
+    "context managers that cannot be followed": constructor(
+        "with patched(self):\n    self.a = nn.Linear(2, 3)",
+        "with either():\n    self.b = nn.Linear(2, 3)",
+        above="""
+        import contextlib, random, sys
+        @contextlib.contextmanager
+        def patched(module):
+            sys.getrefcount(module)
+            kept, nn.Linear.extra_repr = nn.Linear.extra_repr, None
+            yield
+            nn.Linear.extra_repr = kept
+        @contextlib.contextmanager
+        def either():
+            if random.random() < 0.5:
+                yield 1
+            else:
+                yield 2
+        """,
+    ),
+    "a variable that the script puts in its environment": constructor(
+        "os.environ['WIDTH_OF_NET'] = '5'",
+        "self.a = nn.Linear(int(os.getenv('WIDTH_OF_NET', 2)), int(os.getenv('NOT_SET', 3)))",
+        "del os.environ['WIDTH_OF_NET']",
+        above="import os",
+    ),
     "generators and itertools": constructor(
         "self.a = nn.Sequential(*layers(2, 3, 4))",
         above="""

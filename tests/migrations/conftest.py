@@ -1,5 +1,6 @@
 import os
 import subprocess
+import sys
 import textwrap
 from typing import NamedTuple
 
@@ -73,6 +74,15 @@ class Repository:
                     tensor.copy_(torch.rand_like(tensor) / 2 + 0.05)
                     tensor -= 0.3 * (tensor.ndim > 1)
         return model
+
+    def shapes(self):
+        """Those of the real model, in order. It may import `parts.py`, which is read anew."""
+        with pytest.MonkeyPatch.context() as patch:
+            patch.syspath_prepend(self.top)
+            try:
+                return [(key, x.shape) for key, x in self.build().state_dict().items()]
+            finally:
+                del sys.modules["parts"]
 
 
 @pytest.fixture

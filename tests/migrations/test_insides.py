@@ -1,7 +1,5 @@
 """Edits that change nothing but the insides of unchanged parts, which the hook leaves unbuilt."""
 
-import sys
-
 import pytest
 
 PARTS = """
@@ -158,23 +156,14 @@ BREAKS_IN_THE_BASE = {
 }
 
 
-def _keys(repository):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(repository.top)
-        try:
-            return list(repository.build().state_dict())
-        finally:
-            del sys.modules["parts"]
-
-
 def _is_found(repository, model, edit):
     repository.write("parts.py", PARTS)
     repository.write("model.py", model)
     repository.commit()
-    old = _keys(repository)
+    old = repository.shapes()
     repository.edit(*edit)
 
-    assert _keys(repository) != old
+    assert repository.shapes() != old
     return repository.run("check").code == 1
 
 

@@ -23,7 +23,7 @@ from ckptfix.analysis.python.branches import merge_all, truth
 from ckptfix.analysis.python.choices import Choice
 from ckptfix.analysis.python.classes import make_class
 from ckptfix.analysis.python.opaque import RAISED_AT, Opaque, recover
-from ckptfix.analysis.python.state import CHANGING_METHODS, Frame, Internal, run
+from ckptfix.analysis.python.state import Frame, Internal, run
 from ckptfix.dataflow import ops, sizes
 from ckptfix.dataflow.graph import recording
 from ckptfix.dataflow.tensor import Shape, Tensor
@@ -187,6 +187,11 @@ _CALLED_AS: dict[int, Callable[..., Any]] = {
     id(math.prod): _prod,
 }
 _NEED_FRAME = {id(each) for each in (_locals, _globals, _eval)}
+# Those by which Python's own containers change.
+_CHANGING_METHODS = frozenset(
+    """add append appendleft clear discard extend insert move_to_end pop popitem popleft remove
+    reverse setdefault sort update __setitem__ __delitem__""".split()
+)
 
 
 def as_called(callee: Any) -> Any:
@@ -224,7 +229,7 @@ def call(callee: Any, args: list[Any], kwargs: dict[str, Any], frame: Frame) -> 
             return merge_all(list(callee.results(args, kwargs)), callee)
         if isinstance(callee, BuiltinMethodType):
             operators.check_growth(callee.__self__, callee.__name__, args)
-            if callee.__name__ in CHANGING_METHODS:
+            if callee.__name__ in _CHANGING_METHODS:
                 run.changing(callee.__self__)
         return as_called(callee)(*args, **kwargs)
     except Exception as error:

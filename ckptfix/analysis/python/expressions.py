@@ -284,7 +284,7 @@ def _yield(node: cst.Yield, frame: Frame) -> None:
     if isinstance(node.value, cst.From):
         frame.yielded += listed(evaluate(node.value.item, frame))
     else:
-        frame.yielded.append(node.value and evaluate(node.value, frame))
+        (frame.at_yield or frame.yielded.append)(node.value and evaluate(node.value, frame))
     operators.check_length(len(frame.yielded))
 
 

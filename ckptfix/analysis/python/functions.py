@@ -12,7 +12,7 @@ from typing import Any
 
 import libcst as cst
 
-from ckptfix.analysis.python.state import CHANGING_METHODS, DEEPEST_CALLS, Frame, Internal, run
+from ckptfix.analysis.python.state import DEEPEST_CALLS, Frame, Internal, run
 from ckptfix.analysis.source.outline import Chunk, is_stub
 from ckptfix.dataflow.graph import recording
 from ckptfix.frameworks.base import Component
@@ -27,17 +27,13 @@ _PROBES = {
     "__getitem__": LookupError,
     "__next__": StopIteration,
 }
-_CHANGES = re.compile(
-    r"(?<![\w.])(\w+)(?:\.\w+|\[[^=\n]*\])*"
-    rf"(?:(?:\.\w+|\[[^=\n]*\]) [-+*/|]?= |\.(?:{'|'.join(CHANGING_METHODS)})\()"
-)
 
 
 @lru_cache(maxsize=4096)
 def _text(chunk: Chunk, node: Definition) -> tuple[str, frozenset[str]]:
     """A function's code and its words. One that is nested is defined again in every build."""
     code = chunk.code_of(node)
-    return code, frozenset(re.findall(r"\w+", code))
+    return code, frozenset([*re.findall(r"\w+", code), *chunk.quoted_in(node)])
 
 
 @lru_cache(maxsize=4096)
@@ -77,13 +73,6 @@ class Function(Internal):
     @property
     def is_a_method(self) -> bool:
         return bool(self._scope.class_name)
-
-    @cached_property
-    def changes_an_argument(self) -> bool:
-        """Whether it seems to, apart from the first and those that are gathered."""
-        head, _, body = self.code().partition("\n")
-        names = set(re.findall(r"(?<![*\w])\w+", head.partition(",")[2]))
-        return not names.isdisjoint(_CHANGES.findall(body))
 
     def closure(self) -> tuple[Path, str, dict[str, Any]]:
         """Its file, its whole text, and the variables around it that this mentions."""
@@ -210,11 +199,16 @@ class Function(Internal):
             return run.seals.call(self, args[0], args[1:], kwargs)
         return self.follow(args, kwargs)
 
-    def follow(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def follow(
+        self,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        at_yield: Callable[[Any], None] | None = None,
+    ) -> Any:
         chunk, node = self.definition
         frame = Frame(self._scope.module, chunk, None, self._scope, self._bind(args, kwargs))
         frame.first_argument, frame.body = args[0] if args else None, node.body
-        frame.yielded = [] if self._is_a_generator else None
+        frame.yielded, frame.at_yield = [] if self._is_a_generator else None, at_yield
         if not run.tracing and self not in run.received:
             run.received[self] = dict(frame.names)
         if len(run.calls) >= DEEPEST_CALLS:

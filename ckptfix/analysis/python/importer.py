@@ -95,7 +95,8 @@ class Importer:
         self.files = files
         self.modules: dict[Path, Module] = {}
         self._by_name: dict[str, Any] = {}
-        self._standard = standard.names(self.absolute)
+        self.environment: dict[str, Any] = {}  # Only what the scripts put there.
+        self._standard = standard.names(self.absolute, self.environment)
         self.near = self._roots_near(entry)
         self._roots = [*self.near[:2], *extra_roots, *self.near[2:], *_installed()]
 

@@ -83,6 +83,17 @@ class Likeness:
             raise _MayDiffer
 
 
+def is_changeable(value: Any) -> bool:
+    """Whether code that is given this value could change it for others."""
+    if isinstance(value, partial):
+        return is_changeable((value.func, *value.args, *value.keywords.values()))
+    if isinstance(value, Function):
+        return not value.home and bool(value.closure()[2])
+    if isinstance(value, tuple):
+        return any(map(is_changeable, value))
+    return type(value) not in _PLAIN and _members(value) is not None
+
+
 def _members(value: Any) -> list[Any] | None:
     """What a value is made of, if it is made of others."""
     if isinstance(value, partial):

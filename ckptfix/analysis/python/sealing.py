@@ -7,14 +7,15 @@ code looks inside it.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import count
 from typing import Any
 
 from ckptfix.analysis.python import walks
 from ckptfix.analysis.python.attributes import is_scripted
 from ckptfix.analysis.python.functions import Function
-from ckptfix.analysis.python.likeness import IsUnchanged, Likeness
+from ckptfix.analysis.python.likeness import IsUnchanged, Likeness, is_changeable
 from ckptfix.analysis.python.state import Internal, run
 from ckptfix.dataflow import ops
 from ckptfix.dataflow.tensor import Stored
@@ -22,29 +23,35 @@ from ckptfix.frameworks.base import Component
 
 WHOLE = "**"
 SEAL, OPENED = "__seal__", "__opened__"
+_ADDS = "add_module|add_sublayer|add_parameter|insert_(child|param)_to_cell|register_"
 _SHALLOW = re.compile("(add|create|register)_|append|extend|insert|__(class|init|setattr)__")
+# Attributes whose names the code does not spell: they are computed, or a helper is given `self`.
+_SETS_ANY = re.compile(
+    rf'setattr|__dict__|({_ADDS})\w*\((?!\s*"",)|(?<!def )\b(?!super)\w+\(self[,)]'
+)
 
 
 @dataclass(eq=False, repr=False, slots=True)
 class Seal(Internal):
     call: str  # Equal for parts that the same code makes from the same values.
     cls: type[Component]
-    construct: Callable[[Component], Any]
+    constructor: Function
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    serial: int = field(default_factory=count().__next__)  # Rises in the order of building.
 
     def __repr__(self) -> str:
         return self.call
 
-    def twin(self) -> Component:
-        """Another such part, open."""
-        part: Component = self.cls.__new__(self.cls)
-        self.construct(part)
-        return part
+    def construct(self, part: Component) -> None:
+        self.constructor.follow((part, *self.args), self.kwargs)
 
 
 class Seals:
     def __init__(self, is_unchanged: IsUnchanged) -> None:
         self._calls, self._modules = Likeness(is_unchanged), Likeness(is_unchanged, True)
         self._opened: dict[Component, str | None] = {}
+        self._harmless: set[str] = set()  # Calls that leave their arguments as they are.
         self.wanted: set[str] = set()  # Calls whose parts are built whole.
         self.entered: set[str] = set()  # Calls whose parts are built, with their own parts sealed.
         # The methods that have been called, while building and while tracing.
@@ -59,16 +66,42 @@ class Seals:
             return ops.opaque(f"{text}.{name}", *args, weights, **kwargs)
         (self.traced if run.tracing else self.built).add(method)
         call = None if own or name != "__init__" else self._call_of(type(part), args, kwargs)
-        if call is None or call in self.entered or _may_change(method, *args, *kwargs.values()):
+        if call is None or call in self.entered:
             self.classes.add(type(part))
             return method.follow((part, *args), kwargs)
         if call in self.wanted:
             with run.sealing(None):
                 return method.follow((part, *args), kwargs)
-        _library_base(type(part)).__init__(part)  # type: ignore[misc]
+        return self._seal(part, Seal(call, type(part), method, args, kwargs))
+
+    def _seal(self, part: Component, seal: Seal) -> None:
+        """One that could change its arguments is built once, to see that it does not."""
+        if seal.call not in self._harmless and is_changeable((*seal.args, *seal.kwargs.values())):
+            with walks.unrecorded():
+                seal.construct(part)
+            if not self._is_current(seal):
+                self.entered.add(seal.call)
+                self.classes.add(seal.cls)
+                return
+            vars(part).clear()
+        self._harmless.add(seal.call)
+        _library_base(seal.cls).__init__(part)  # type: ignore[misc]
         setattr(part, WHOLE, Stored(ops.random((1,))))
-        own[SEAL] = Seal(call, type(part), lambda whose: method.follow((whose, *args), kwargs))
-        return None
+        vars(part)[SEAL] = seal
+
+    def _is_current(self, seal: Seal) -> bool:
+        """Whether its arguments are still as they were given."""
+        return self._call_of(seal.cls, seal.args, seal.kwargs) == seal.call
+
+    def _construct_late(self, part: Component, seal: Seal) -> Component:
+        if not self._is_current(seal):
+            self.wanted.add(seal.call)
+        seal.construct(part)
+        return part
+
+    def _twin(self, seal: Seal) -> Component:
+        """Another such part, open."""
+        return self._construct_late(seal.cls.__new__(seal.cls), seal)
 
     def _as_operation(self, part: Component, method: str) -> str | None:
         """What to call a method that need not be followed."""
@@ -85,11 +118,13 @@ class Seals:
         """Open a part if its constructor may have set this attribute."""
         own = vars(part)
         self.note_walk(part, name)
+        if SEAL in own and re.match(_ADDS, name):  # It may replace what is there.
+            self.open(part)
         if SEAL not in own or (name in own and name[0] != "_") or hasattr(type(part), name):
             return
         if AttributeError in run.catching[-1:] and not _may_set(type(part), name):
             return
-        known = vars(own[SEAL].twin()) if run.tracing else {}
+        known = vars(self._twin(own[SEAL])) if run.tracing else {}
         if name in known and _is_plain(known[name]):
             own[name] = known[name]
         else:
@@ -105,13 +140,13 @@ class Seals:
             if run.tracing:  # Its keys have been listed already, so it must be built again.
                 self.entered.add(seal.call)
             vars(part).clear()
-            seal.construct(part)
+            self._construct_late(part, seal)
             vars(part)[OPENED] = seal
 
     def holds_parameters(self, seal: Seal) -> bool:
         with run.anew(), run.sealing(self):
             try:
-                return self._finds_parameter(seal.twin())
+                return self._finds_parameter(self._twin(seal))
             except Exception:  # Building it whole will say what is wrong.
                 return False
 
@@ -164,11 +199,12 @@ def _sealed_in(module: Any, seen: set[int]) -> Iterator[Component]:
             yield from _sealed_in(child, seen)
 
 
-def _may_change(constructor: Function, *given: Any) -> bool:
-    """Whether it may change what it is given, as parts do that take their entries out of a dict."""
-    return constructor.changes_an_argument or dict in map(type, given)
-
-
 def _may_set(cls: type, name: str) -> bool:
     methods = (x for base in cls.__mro__ for x in vars(base).values() if isinstance(x, Function))
-    return any(f"self.{name}" in code or "setattr" in code for code in map(Function.code, methods))
+    return any(_sets(each, name) for each in methods)
+
+
+def _sets(method: Function, name: str) -> bool:
+    code = method.code()
+    is_added = name in method.words() and re.search(_ADDS, code)
+    return bool(f"self.{name}" in code or is_added or _SETS_ANY.search(code))

@@ -21,7 +21,7 @@ _ENDS = (cst.CSTNode, Chunk, Script, Importer, Library, FunctionType, ModuleType
 def is_any_shared(objects: Collection[Any], importer: Importer) -> bool:
     if any(isinstance(each, _ALWAYS_SHARED) for each in objects):
         return True
-    reached: list[Any] = [*importer.modules.values()]
+    reached: list[Any] = [*importer.modules.values(), [importer.environment]]
     seen = set[int]()
     while referents := gc.get_referents(*reached):
         found = dict(zip(map(id, referents), referents))

@@ -25,7 +25,7 @@ import typing
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ckptfix.analysis.python import operators, records
+from ckptfix.analysis.python import managers, operators, records
 from ckptfix.analysis.python.attributes import Namespace, get_attribute
 from ckptfix.analysis.python.calls import BUILTINS
 from ckptfix.analysis.python.functions import Function
@@ -122,7 +122,7 @@ def _fixed() -> dict[str, Any]:
         "abc.ABCMeta": type,
         "abc.abstractmethod": unchanged,
         "argparse.Namespace": types.SimpleNamespace,
-        "contextlib.contextmanager": lambda function: nothing,
+        "contextlib.contextmanager": managers.from_generator,
         "enum.StrEnum": enum.Enum("StrEnum", {}, type=str),
         "functools.cache": unchanged,
         "functools.lru_cache": unchanged,
@@ -137,7 +137,6 @@ def _fixed() -> dict[str, Any]:
         "inspect.get_annotations": lambda *args, **kwargs: {},
         "operator.attrgetter": _attrgetter,
         "operator.pow": operators.power,
-        "os.getenv": lambda name, default=None: default,
         "types.FunctionType": (Function, types.FunctionType),
         "warnings.warn": nothing,
     }
@@ -158,7 +157,7 @@ class _Modules:
         pass
 
 
-def names(find_module: Callable[[str], Namespace]) -> dict[str, Any]:
+def names(find_module: Callable[[str], Namespace], environment: dict[str, Any]) -> dict[str, Any]:
     """The table for one script, whose own imports `find_module` resolves."""
 
     def import_module(name: str, package: str | None = None) -> Namespace:
@@ -168,6 +167,9 @@ def names(find_module: Callable[[str], Namespace]) -> dict[str, Any]:
             name = f"{base}.{relative}".rstrip(".")
         return find_module(name)
 
-    modules = _Modules(find_module)
-    own = {"importlib.import_module": import_module, "sys.modules": modules, "os.environ": {}}
-    return _fixed() | own
+    return _fixed() | {
+        "importlib.import_module": import_module,
+        "os.environ": environment,
+        "os.getenv": lambda key, default=None: environment.get(key, default),
+        "sys.modules": _Modules(find_module),
+    }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -28,12 +28,6 @@ MOST_TURNS = 100_000  # Of one `while` loop.
 MOST_ITEMS = 1_000_000  # In one range, list or string.
 MOST_BITS = 100_000  # In one integer.
 DEEPEST_CALLS = 200
-
-# Those by which Python's own containers change.
-CHANGING_METHODS = frozenset(
-    """add append appendleft clear discard extend insert move_to_end pop popitem popleft remove
-    reverse setdefault sort update __setitem__ __delitem__""".split()
-)
 
 
 class Internal:
@@ -72,6 +66,7 @@ class Frame:
     outer: frozenset[str] = frozenset()  # Names declared `global` or `nonlocal`.
     results: list[Any] = field(default_factory=list)  # One for each `return` that may be taken.
     yielded: list[Any] | None = None
+    at_yield: Callable[[Any], None] | None = None  # The body of a `with`, in its manager's call.
     # Scopes as they were where an unknown condition may have led to `break` or `continue`.
     departures: list[tuple[object, dict[str, Any]]] = field(default_factory=list)
     forks: int = 0

@@ -8,7 +8,7 @@ from typing import Any
 
 import libcst as cst
 
-from ckptfix.analysis.python import operators, tables
+from ckptfix.analysis.python import managers, operators, tables
 from ckptfix.analysis.python.attributes import delete_attribute
 from ckptfix.analysis.python.branches import Leave, fork, in_doubt, merge_all, rejoin, truth
 from ckptfix.analysis.python.definitions import define_class, define_function
@@ -253,13 +253,17 @@ def _handle(handler: cst.ExceptHandler, error: Exception, frame: Frame) -> Outco
         run.handling.pop()
 
 
-def _with(node: cst.With, frame: Frame) -> Outcome:
-    """Context managers set modes and devices, which change no key, so they are not entered."""
-    for each in node.items:
-        manager = evaluate(each.item, frame)
-        if each.asname:
-            assign(each.asname.name, manager, frame)
-    return execute(node.body, frame)
+def _with(node: cst.With, frame: Frame, first: int = 0) -> Outcome:
+    if first == len(node.items):
+        return execute(node.body, frame)
+    item = node.items[first]
+
+    def rest(value: Any) -> Outcome:
+        if item.asname:
+            assign(item.asname.name, value, frame)
+        return _with(node, frame, first + 1)
+
+    return managers.within(evaluate(item.item, frame), rest)
 
 
 def _cases(node: cst.Match, subject: Any, first: int, frame: Frame) -> Outcome:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from copy import copy
 from typing import Any, NamedTuple
 
@@ -30,6 +31,15 @@ def record(parts: Sequence[Component]) -> None:
             run.walks[frame] = Walk(function, frame.statement, is_outer, *_state(frame), [])
         run.walks[frame].parts.extend(parts)
         is_outer |= function.__name__ == "__init__"
+
+
+@contextmanager
+def unrecorded() -> Iterator[None]:
+    kept, run.walks = run.walks, {}
+    try:
+        yield
+    finally:
+        run.walks = kept
 
 
 def _state(frame: Frame) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -28,6 +28,7 @@ _STRING = (
     r"""'''[^'\\]*(?:(?:\\.|'(?!''))[^'\\]*)*'''|'[^'\\\n]*(?:\\.[^'\\\n]*)*'"""
 )
 _IGNORED = re.compile(rf"{_STRING}|#[^\n]*", re.DOTALL)
+_QUOTED_NAME = re.compile(r"""["'](\w+)["']""")
 _DEFINITION = re.compile(r"(?:async\s+)?(def|class)\s+(\w+)")
 _CONTINUES = re.compile(r"(?:else|elif|except|finally)\b")
 _OPERATORS = re.compile(r"[-+*/%@&|^~.(\[]|\b(?:and|or|not|if|lambda)\b")
@@ -72,8 +73,14 @@ class Chunk:
         """A function's code, without parsing it if it is a stub."""
         if not is_stub(function):
             return self.tree.code_for_node(function)
-        lines = self.script.block_at(int(self.tree.code_for_node(function.body)))
-        return "\n".join(self.script.lines[n].code for n in lines)
+        return "\n".join(self.script.lines[n].code for n in self._lines_of(function))
+
+    def quoted_in(self, function: cst.FunctionDef | cst.Lambda) -> list[str]:
+        """The strings that `code_of` leaves out, as far as they are names."""
+        return self.script.quoted(self._lines_of(function)) if is_stub(function) else []
+
+    def _lines_of(self, stub: cst.FunctionDef | cst.Lambda) -> range:
+        return self.script.block_at(int(self.tree.code_for_node(stub.body)))
 
     def in_full(self, function: cst.FunctionDef) -> tuple[Chunk, cst.FunctionDef]:
         """Return a function with its body, which the outline may have left out."""
@@ -161,6 +168,10 @@ class Script:
         indent, following = self.lines[head].indent, range(head + 1, len(self.lines))
         stops = (n for n in following if self.lines[n].indent <= indent)
         return range(head, next(stops, len(self.lines)))
+
+    def quoted(self, numbers: range) -> list[str]:
+        first, last = self.lines[numbers[0]], self.lines[numbers[-1]]
+        return _QUOTED_NAME.findall("\n".join(self._physical[first.start : last.stop]))
 
     def function_at(self, head: int) -> tuple[Chunk, cst.FunctionDef]:
         if head not in self._functions:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ckptfix.migrations.repository.definitions import Definitions
-from ckptfix.migrations.repository.edits import Edit, changed_functions
+from ckptfix.migrations.repository.edits import Edit, changed_functions, new_attributes
 
 
 class Difference(NamedTuple):
@@ -51,6 +51,7 @@ class Differences:
         names = {name for _, changed in self._each for name in changed or ()}
         # The functions and methods that have changed. Nothing if more than those has.
         self.functions = names if is_known else None
+        self.attributes = {x for old, new, name, _ in every for x in new_attributes(old, new, name)}
         classes = [x for each, x in self._each if each.old.bases(each.name) is not None]
         is_told = not (has_moves or None in classes or any(x.has_side_effects for x in every))
         # The methods that have changed. Nothing if a class changed otherwise, or for side effects.

@@ -75,6 +75,13 @@ def changed_functions(old: Definitions, new: Definitions, name: str) -> set[str]
     return None
 
 
+def new_attributes(old: Definitions, new: Definitions, name: str) -> set[str]:
+    """Those that `changed_functions` passes over, though another file may read them."""
+    statements = (x for each in edited_functions(old, new, name)[1] for x in each.body)
+    targets = (x for each in statements if isinstance(each, ast.Assign) for x in each.targets)
+    return {each.attr for each in targets if isinstance(each, ast.Attribute)} - old.words
+
+
 def _but_for_methods(node: ast.AST | None) -> object:
     if not isinstance(node, ast.ClassDef):
         return None
