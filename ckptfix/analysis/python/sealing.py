@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import count
 from typing import Any
 
@@ -181,10 +182,12 @@ def _is_plain(value: Any) -> bool:
     return isinstance(value, int | float | str | None)
 
 
+@lru_cache(maxsize=1024)
 def _library_base(cls: type) -> type:
     return next(x for x in cls.__mro__ if issubclass(x, Component) and not is_scripted(x))
 
 
+@lru_cache(maxsize=4096)
 def _is_a_walk(cls: type, name: str) -> bool:
     """Most of a framework's own methods reach the modules within, or hand them out."""
     return not _SHALLOW.match(name) and hasattr(_library_base(cls), name)
@@ -199,6 +202,7 @@ def _sealed_in(module: Any, seen: set[int]) -> Iterator[Component]:
             yield from _sealed_in(child, seen)
 
 
+@lru_cache(maxsize=1024)
 def _may_set(cls: type, name: str) -> bool:
     methods = (x for base in cls.__mro__ for x in vars(base).values() if isinstance(x, Function))
     return any(_sets(each, name) for each in methods)
