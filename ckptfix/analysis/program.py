@@ -11,6 +11,7 @@ from typing import Any
 from ckptfix.analysis.inventory import describe_model
 from ckptfix.analysis.python.functions import Function
 from ckptfix.analysis.python.importer import Importer
+from ckptfix.analysis.python.modules import Module
 from ckptfix.analysis.python.opaque import RAISED_AT
 from ckptfix.analysis.python.stack import with_room
 from ckptfix.analysis.python.state import run
@@ -33,9 +34,18 @@ class Program:
         importer = Importer(spec.files, spec.path, [Path(each).absolute() for each in roots])
         self.module = importer.load(spec.path)
         self.module.script.check_syntax()
-        self._imported: set[object] = set()  # The files whose unused imports have been read.
+        self._imported: set[Module] = set()  # The files whose idle imports have been read.
         with run.anew():
-            self.module.apply_settings()
+            self._import_for_effects(self.module)
+            self.module.apply_settings(to_libraries=True)
+
+    def _import_for_effects(self, module: Module) -> None:
+        """What a file of the project imports and never uses may patch or register something."""
+        self._imported.add(module)
+        for each in module.import_idle():
+            if each not in self._imported and each.is_the_projects:
+                self._import_for_effects(each)
+                each.apply_settings()
 
     def value_of(self, expression: str) -> Any:
         """What an expression means at the end of the script."""
@@ -84,8 +94,12 @@ class Program:
             while has_failed and (due := [x for x in modules.values() if x not in self._imported]):
                 self._imported.update(due)
                 for each in due:
-                    each.import_unused()
-            return sum(each.register_all(libraries_too) for each in list(modules.values())) > 0
+                    each.import_idle()
+            read = [each for each in modules.values() if libraries_too or not each.is_a_library]
+            own = [each for each in read if each.is_the_projects]
+            by_class = any("__init_subclass__" in each.script.text for each in own)
+            ran = [each.register_all(by_class and each.is_the_projects) for each in read]
+            return any([*ran, *map(Module.apply_settings, own)])
 
     @with_room
     def _build(self, name: str, make: Callable[[], Any]) -> Model:

@@ -77,6 +77,73 @@ IDIOMS = {
         with Widened(-1):
             yield
 """,
+    "a context manager as a decorator": constructor(
+        "self.a, self.b = bare(), layer()",
+        above="""
+        import contextlib
+        OPTIONS = {}
+        @contextlib.contextmanager
+        def using(**options):
+            OPTIONS.update(options)
+            yield
+            OPTIONS.clear()
+        def layer():
+            return nn.Linear(2, 3, **OPTIONS)
+        @using(bias=False)
+        def bare():
+            return layer()
+        """,
+    ),
+    "cached functions, whose callers share a result": constructor(
+        "config()['width'] = 5",
+        "self.a, self.b, self.c = layer(2), layer(2), layer(config()['width'])",
+        above="""
+        import functools
+        @functools.cache
+        def config():
+            return {"width": 3}
+        @functools.lru_cache(maxsize=None)
+        def layer(width):
+            return nn.Linear(width, 2)
+        """,
+    ),
+    "statements at the top that change a table": constructor(
+        "self.a = nn.Linear(WIDTH, EARLY)",
+        "self.b = nn.Linear(sum(SIZES.values()), len(config['names']) + config['more'])",
+        above="""
+        WIDTH, SIZES = 2, {"gone": 50}
+        def add(name, size):
+            SIZES[name] = size
+        def widen(factor):
+            global WIDTH
+            WIDTH *= factor
+        def width():
+            return WIDTH
+        add("a", 3)
+        widen(2)
+        EARLY = width()
+        add("a", 4)
+        widen(3)
+        del SIZES["gone"]
+        _config = {"names": ["a"], "more": 1}
+        config = _config
+        _config["names"].append("b")
+        _config["more"] += 4
+        """,
+    ),
+    "classes that their base registers": constructor(
+        "self.a = KINDS.get('Wide', nn.Identity)(2)",
+        above="""
+        KINDS = {}
+        class Kind(nn.Module):
+            def __init_subclass__(cls):
+                KINDS[cls.__name__] = cls
+        class Wide(Kind):
+            def __init__(self, width):
+                super().__init__()
+                self.fc = nn.Linear(width, 9)
+        """,
+    ),
     "context managers that cannot be followed": constructor(
         "with patched(self):\n    self.a = nn.Linear(2, 3)",
         "with either():\n    self.b = nn.Linear(2, 3)",

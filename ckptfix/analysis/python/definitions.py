@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import libcst as cst
 
+from ckptfix.analysis.python import managers
 from ckptfix.analysis.python.classes import make_class
 from ckptfix.analysis.python.expressions import arguments, evaluate
 from ckptfix.analysis.python.functions import Function
@@ -22,6 +24,8 @@ def _decorated(value: Any, decorators: Sequence[cst.Decorator], frame: Frame) ->
         failures = len(run.failures)
         try:
             decorator = evaluate(each.decorator, frame)
+            if managers.is_followed(decorator) and not callable(decorator):
+                decorator = partial(managers.decorate, decorator)
             result = value if isinstance(decorator, Unknown) else decorator(value)
         except Exception:
             result = value

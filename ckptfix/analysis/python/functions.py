@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from types import MethodType
 from typing import Any
@@ -62,6 +62,8 @@ class Function(Internal):
             "__module__": scope.module.name,
             "__doc__": "",
         }
+        # What decorators do around each call, where that leaves it the same function.
+        self.wrappers: list[Callable[[Callable[[], Any], Any], Any]] = []
         if not is_stub(node):
             self._own_signature  # noqa: B018  Defaults take their values now: `lambda i=i: i`.
 
@@ -199,7 +201,15 @@ class Function(Internal):
             return run.seals.call(self, args[0], args[1:], kwargs)
         return self.follow(args, kwargs)
 
-    def follow(
+    def follow(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not self.wrappers:
+            return self.follow_body(args, kwargs)
+        call = partial(self.follow_body, args, kwargs)
+        for wrapper in self.wrappers:
+            call = partial(wrapper, call, (self, *args, *kwargs.items()))
+        return call()
+
+    def follow_body(
         self,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],

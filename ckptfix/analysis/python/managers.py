@@ -34,11 +34,21 @@ def from_generator(function: Any) -> Callable[..., Any]:
     return make
 
 
+def is_followed(manager: Any) -> bool:
+    entry = getattr(type(manager), "__enter__", None)
+    return isinstance(manager, _Generator) or isinstance(entry, Function)
+
+
+def decorate(manager: Any, function: Function) -> Function:
+    function.wrappers.append(lambda call, _: within(manager, lambda _: call()))
+    return function
+
+
 def within(manager: Any, body: Callable[[Any], T]) -> T:
     """Run the body of a `with` statement, which is given what `as` names."""
     if isinstance(manager, _Generator):
         return _at_its_yield(manager, body)
-    if not isinstance(getattr(type(manager), "__enter__", None), Function):
+    if not is_followed(manager):
         return body(manager)
     value = manager
     with _forgiving():
@@ -65,7 +75,7 @@ def _at_its_yield(manager: _Generator, body: Callable[[Any], T]) -> T:
                     errors.append(error)
 
     with _forgiving():
-        manager.function.follow(manager.args, manager.kwargs, at_yield)
+        manager.function.follow_body(manager.args, manager.kwargs, at_yield)
     if errors:
         raise errors[0]
     return results[0] if results else body(None)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
-from functools import cached_property, lru_cache
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,62 +13,29 @@ import libcst as cst
 from ckptfix.analysis.python.attributes import Namespace
 from ckptfix.analysis.python.calls import BUILTINS
 from ckptfix.analysis.python.expressions import evaluate
+from ckptfix.analysis.python.functions import Function
 from ckptfix.analysis.python.opaque import Opaque
 from ckptfix.analysis.python.scopes import ABSENT, Deferred
 from ckptfix.analysis.python.state import Frame, run
 from ckptfix.analysis.python.statements import execute
-from ckptfix.analysis.source.outline import Script, Statement
+from ckptfix.analysis.source import effects
+from ckptfix.analysis.source.outline import Script
 from ckptfix.frameworks import plugins
 
 if TYPE_CHECKING:
     from ckptfix.analysis.python.importer import Importer
 
-_STAR = re.compile(r"import\s*\*")
-_MAIN = re.compile(r"if\s+\(?\s*(?:__name__\s*==|\"\"\s*==\s*__name__)")
 _REGISTERS = re.compile(r"^(?:@(?!dataclass|torch\.)|[\w.]*regist[\w.]*\()", re.MULTILINE)
-_PLAIN_IMPORT = re.compile(r"(?:import ([\w.]+\.)?|from [\w.]+ import )(\w+)")
-_SETS = re.compile(r"(\w+)(?:(?:\[.*\]|\.[\w.]+)\s*=[^=]|\.(?:set_\w+|update)\()|(set_\w+)\(")
-_WORD = re.compile(r"[^\W\d]\w*")
-_CHANGED = re.compile(r"([^\W\d]\w*)\s*(?:\[.*\]\s*=[^=]|\.[\w.]+\s*(?:=[^=]|\())")
-_TARGETS = re.compile(r"(?:[^=(]|\([^=]*\))*=(?!=)(?:\s*[\w.]+\s*=(?!=))*")
-_BINDERS = re.compile(r"(?:import\s|from\s.*?\simport\b|for\s|with\s)(.*)|(?:def|class)\s+(\w+)")
-
-
-def _touched(statement: Statement) -> set[str]:
-    """The names that a statement may bind or change. Too many only costs time."""
-    lines = [statement.script.lines[n].code for n in statement.lines]
-    if statement.defines:
-        decorators = (line for line in lines if line[0] == "@")
-        head = [line for line in lines[: sum(1 for _ in decorators)] if line[0] == "@"]
-        # `@registry.register("name")` fills the registry.
-        return {statement.defines, *(m[1] for x in head if (m := _CHANGED.match(x, 1)))}
-    if _MAIN.match(lines[0]):
-        return set()
-    names = set()
-    for part in (part.strip() for line in lines for part in re.split(r";|(?<=[\w)]):\s", line)):
-        if binder := _BINDERS.match(part):
-            names.update(_WORD.findall(binder[1] or binder[2] or ""))
-        elif changed := _CHANGED.match(part):
-            names.add(changed[1])
-        elif targets := _TARGETS.match(part):
-            names.update(_WORD.findall(targets[0]))
-    return names | {m[1] for line in lines if (m := re.match(r"(\w+)\s*:", line))}
-
-
-@lru_cache(maxsize=1024)
-def _index(script: Script) -> dict[str, list[int]]:
-    """For each name, the statements that touch it. `*` lists the star imports."""
-    index: dict[str, list[int]] = {}
-    for number, statement in enumerate(script.statements):
-        star = not statement.defines and _STAR.search(statement.code)
-        for name in _touched(statement) | ({"*"} if star else set()):
-            index.setdefault(name, []).append(number)
-    return index
 
 
 def _likeness(module: str, name: str) -> int:
     stem = module.rpartition(".")[2].replace("_", "")
     return len(stem) * name.lower().replace("_", "").startswith(stem)
+
+
+def _is_source(value: Any) -> bool:
+    """Whether it comes from a file that is read, and not from a stand-in."""
+    return isinstance(value, Module) or not isinstance(value, Namespace | Opaque)
 
 
 class Module(Namespace):
@@ -81,8 +48,10 @@ class Module(Namespace):
         self.stars: dict[int, list[tuple[str, Deferred]]] = {}  # By statement, its star imports.
         self._bound: dict[int, dict[str, Any]] = {}  # By statement, the names that it bound.
         self._settled: dict[str, Any] = {}
+        self._assigned: set[str] = set()  # Those of them that other code has set.
         self._builtins: set[str] = set()  # Those that the file is known not to hide.
         self._searching: set[str] = set()
+        self._running: list[int] = []  # The statements that are under way.
         self._registered = False
 
     @cached_property
@@ -98,18 +67,23 @@ class Module(Namespace):
                 chunk = self.script.statements[number].parsed
                 frame = Frame(self, chunk, horizon=number)
                 self._bound[number] = frame.names
+                self._running.append(number)
                 try:
                     execute(chunk.tree, frame)
                 except Exception as error:
                     run.failures.append(Opaque(self.name, f"importing it raises {error!r}"))
+                finally:
+                    self._running.pop()
         return self._bound[number]
 
     def _own(self, name: str, horizon: int | None) -> tuple[int, Any]:
         found = -1, ABSENT
         if name in self.script.text:
-            for number in _index(self.script).get(name, ()):
+            for number in effects.index(self.script).get(name, ()):
                 if horizon is not None and number >= horizon:
                     break
+                if self._running and number > self._running[-1] and found[1] is not ABSENT:
+                    break  # A function that a statement calls sees nothing of the later ones.
                 statement = self.script.statements[number]
                 # A decorator is run for its side effect only where the registry itself lives.
                 if statement.defines not in (None, name) and isinstance(found[1], Deferred):
@@ -120,12 +94,12 @@ class Module(Namespace):
         return found
 
     def _starred(self, name: str, after: int, horizon: int | None) -> Any:
-        if name in self._searching or not _STAR.search(self.script.text):
+        if name in self._searching or not effects.STAR.search(self.script.text):
             return ABSENT
         self._searching.add(name)
         try:
             sources: list[tuple[str, Deferred]] = []
-            for number in _index(self.script).get("*", ()):
+            for number in effects.index(self.script).get("*", ()):
                 if number > after and (horizon is None or number < horizon):
                     self._run(number)
                     sources += self.stars.get(number, ())
@@ -139,10 +113,10 @@ class Module(Namespace):
 
     def defined(self, name: str, horizon: int | None = None, stars: bool = True) -> Any:
         """The value of one of the file's names, before statement `horizon` or at the end."""
-        if horizon is None and name in self._settled:
+        if horizon is None and name in (self._assigned if self._running else self._settled):
             return self._settled[name]
         number, value = self._own(name, horizon) if name not in self._plugin else (-1, ABSENT)
-        if name in self._plugin and name in _index(self.script):
+        if name in self._plugin and name in effects.index(self.script):
             replacement = self._plugin[name]
             if isinstance(replacement, plugins.Lookup):
                 find = self.importer.absolute(replacement.module).get
@@ -160,15 +134,15 @@ class Module(Namespace):
                 value = value.force()
             finally:
                 self._searching.discard(name)
-        if horizon is None and value is not ABSENT:
-            self._settled[name] = value
+        if horizon is None and value is not ABSENT and not self._running:
+            return self._settled.setdefault(name, value)
         return value
 
     def visible(self, name: str, horizon: int | None) -> Any:
         """What a name means to the code in this file."""
         if horizon is None and name in self._builtins:
             return BUILTINS[name]
-        if horizon is None and name in self._settled:
+        if horizon is None and name in self._settled and not self._running:
             return self._settled[name]
         value = self.defined(name, horizon, stars=name not in BUILTINS)
         if value is ABSENT and horizon is None and name in BUILTINS:
@@ -184,7 +158,7 @@ class Module(Namespace):
 
     def exported(self, name: str) -> Any:
         """What `from ... import *` gives for a name."""
-        if name not in self.script.text and not _STAR.search(self.script.text):
+        if name not in self.script.text and not effects.STAR.search(self.script.text):
             return ABSENT
         listed = self.defined("__all__", stars=False)
         if isinstance(listed, list | tuple) and name not in listed:
@@ -206,45 +180,61 @@ class Module(Namespace):
             return self.as_mapping()
         if value is ABSENT and (name == "__name__" or name in self._plugin):
             return self._plugin.get(name, self.name)
+        if value is ABSENT and name[:2] != "__" and "def __getattr__" in self.script.text:
+            if isinstance(fallback := self.defined("__getattr__", stars=False), Function):
+                return fallback(name)
         if value is ABSENT:
             raise AttributeError(f"module '{self.name}' has no attribute '{name}'")
         return value
 
     def set(self, name: str, value: Any) -> None:
-        self._settled[name] = value
+        if self._running and self._running[-1] in effects.index(self.script).get(name, ()):
+            self._bound[self._running[-1]][name] = value
+        else:
+            self._settled[name] = value
+            self._assigned.add(name)
         self._builtins.discard(name)
 
-    def register_all(self, libraries_too: bool) -> bool:
+    @property
+    def is_a_library(self) -> bool:
+        return bool(self._plugin)
+
+    @cached_property
+    def is_the_projects(self) -> bool:
+        return not (self._plugin or {"site-packages", "dist-packages"} & set(self.path.parts))
+
+    def register_all(self, subclasses_too: bool) -> bool:
         """Run the decorators and calls that may fill a registry. Say whether any had not run."""
-        if self._registered or (self._plugin and not libraries_too):
+        if self._registered or not (subclasses_too or _REGISTERS.search(self.script.text)):
             return False
         self._registered = True
-        if not _REGISTERS.search(self.script.text):
-            return False
-        statements = enumerate(self.script.statements)
-        due = [n for n, each in statements if n not in self._bound and _REGISTERS.match(each.code)]
+        return self._run_all(
+            number
+            for number, each in enumerate(self.script.statements)
+            if _REGISTERS.match(each.code) or (subclasses_too and each.is_class)
+        )
+
+    def apply_settings(self, to_libraries: bool = False) -> bool:
+        """Run the statements that change what the file imports. Say whether any had not run."""
+        return self._run_all(
+            number
+            for number, name in effects.settings(self.script)
+            if to_libraries or _is_source(self.defined(name, number))
+        )
+
+    def _run_all(self, numbers: Iterable[int]) -> bool:
+        due = [number for number in numbers if number not in self._bound]
         for number in due:
             self._run(number)
         return bool(due)
 
-    def import_unused(self) -> None:
-        """Such an import is there for what it registers."""
-        for number, statement in enumerate(() if self._plugin else self.script.statements):
-            found = _PLAIN_IMPORT.fullmatch(statement.code.strip())
-            if found and len(re.findall(rf"\b{found[2]}\b", self.script.code)) == 1:
-                if found[1]:  # Only the top package is bound.
-                    self.importer.absolute(found[1] + found[2])
-                else:
-                    self.defined(found[2], number + 1, stars=False)
-
-    def apply_settings(self) -> None:
-        """Run the statements that change what the file imports, though no name needs them."""
-        index, statements = _index(self.script), self.script.statements
-        for number, statement in enumerate(statements):
-            found = not statement.defines and _SETS.match(statement.code)
-            if found and (binders := index.get(found[1] or found[2])):
-                if statements[binders[0]].code.startswith(("import ", "from ")):
-                    self._run(number)
+    def import_idle(self) -> list[Module]:
+        """Read the imports that nothing uses, and return those that are whole files."""
+        found = [
+            self.importer.absolute(name) if "." in name else self.defined(name, number + 1, False)
+            for number, name in (() if self._plugin else effects.idle_imports(self.script))
+        ]
+        return [each for each in found if isinstance(each, Module)]
 
     def as_mapping(self) -> Mapping[str, Any]:
         return _Globals(self)
@@ -272,7 +262,7 @@ class _Globals(Mapping[str, Any]):
         return value
 
     def __iter__(self) -> Iterator[str]:
-        return (name for name in _index(self._module.script) if name != "*" and name in self)
+        return (name for name in effects.index(self._module.script) if name != "*" and name in self)
 
     def __len__(self) -> int:
         return sum(1 for _ in self)

@@ -35,7 +35,7 @@ _SETS_ANY = re.compile(
 @dataclass(eq=False, repr=False, slots=True)
 class Seal(Internal):
     call: str  # Equal for parts that the same code makes from the same values.
-    cls: type[Component]
+    cls: Any
     constructor: Function
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
@@ -118,12 +118,13 @@ class Seals:
     def look_up(self, part: Component, name: str) -> None:
         """Open a part if its constructor may have set this attribute."""
         own = vars(part)
+        cls: type = type(part)
         self.note_walk(part, name)
         if SEAL in own and re.match(_ADDS, name):  # It may replace what is there.
             self.open(part)
-        if SEAL not in own or (name in own and name[0] != "_") or hasattr(type(part), name):
+        if SEAL not in own or (name in own and name[0] != "_") or hasattr(cls, name):
             return
-        if AttributeError in run.catching[-1:] and not _may_set(type(part), name):
+        if AttributeError in run.catching[-1:] and not _may_set(cls, name):
             return
         known = vars(self._twin(own[SEAL])) if run.tracing else {}
         if name in known and _is_plain(known[name]):
@@ -132,7 +133,8 @@ class Seals:
             self.open(part)
 
     def note_walk(self, module: Component, name: str) -> None:
-        if not run.tracing and _is_a_walk(type(module), name) and vars(module):
+        cls: type = type(module)
+        if not run.tracing and _is_a_walk(cls, name) and vars(module):
             if parts := list(_sealed_in(module, set())):
                 walks.record(parts)
 

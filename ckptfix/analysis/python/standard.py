@@ -22,7 +22,7 @@ import string
 import sys
 import types
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 from ckptfix.analysis.python import managers, operators, records
@@ -30,6 +30,8 @@ from ckptfix.analysis.python.attributes import Namespace, get_attribute
 from ckptfix.analysis.python.calls import BUILTINS
 from ckptfix.analysis.python.functions import Function
 from ckptfix.analysis.python.state import run
+from ckptfix.dataflow.tensor import Tensor
+from ckptfix.dataflow.unknown import NotFollowed, Unknown
 from ckptfix.frameworks.plugins.stubs import Inert, nothing, unchanged
 
 _PURE = {
@@ -82,6 +84,34 @@ def _wraps(wrapped: Any, *_: Any, **__: Any) -> Callable[[Any], Any]:
     return decorate
 
 
+def _cached(function: Any = None, *_: Any, **__: Any) -> Any:
+    """Within one build, callers share a result. It may be a layer, or a config that they change."""
+    if isinstance(function, Function):
+        function.wrappers.append(_remembered)
+    return function if callable(function) else _cached
+
+
+def _remembered(call: Callable[[], Any], key: tuple[Any, ...]) -> Any:
+    if run.tracing or not _is_a_key(key):
+        return call()
+    if key not in run.remembered:
+        run.remembered[key] = call()
+    return run.remembered[key]
+
+
+def _is_a_key(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_a_key, value))
+    return isinstance(value, Hashable) and not isinstance(value, Tensor | Unknown)
+
+
+def _dispatching(function: Any) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        raise NotFollowed("functools.singledispatch is not followed")
+
+    return call
+
+
 def _attrgetter(path: str) -> Callable[[Any], Any]:
     return lambda target: functools.reduce(get_attribute, path.split("."), target)
 
@@ -124,8 +154,10 @@ def _fixed() -> dict[str, Any]:
         "argparse.Namespace": types.SimpleNamespace,
         "contextlib.contextmanager": managers.from_generator,
         "enum.StrEnum": enum.Enum("StrEnum", {}, type=str),
-        "functools.cache": unchanged,
-        "functools.lru_cache": unchanged,
+        "functools.cache": _cached,
+        "functools.lru_cache": _cached,
+        "functools.singledispatch": _dispatching,
+        "functools.singledispatchmethod": _dispatching,
         "functools.total_ordering": unchanged,
         "functools.wraps": _wraps,
         "functools.update_wrapper": lambda wrapper, wrapped: _wraps(wrapped)(wrapper),

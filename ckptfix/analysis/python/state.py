@@ -102,6 +102,7 @@ class Run:
     received: dict[Any, dict[str, Any]] = field(default_factory=dict)
     walks: dict[Frame, Walk] = field(default_factory=dict)  # Over sealed parts.
     changed: list[Any] = field(default_factory=list)  # Objects that sealed parts might have read.
+    remembered: dict[Any, Any] = field(default_factory=dict)  # What cached functions returned.
     wanderers: list[Any] = field(default_factory=list)  # The samples of loops of unknown length.
 
     def here(self) -> Locator | None:
