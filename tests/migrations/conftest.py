@@ -76,13 +76,16 @@ class Repository:
         return model
 
     def shapes(self):
-        """Those of the real model, in order. It may import `parts.py`, which is read anew."""
+        """Those of the real model, in order. The files that it imports are read anew."""
         with pytest.MonkeyPatch.context() as patch:
             patch.syspath_prepend(self.top)
+            patch.setattr(sys, "dont_write_bytecode", True)
+            own = {each.stem for each in self.top.iterdir()}
             try:
                 return [(key, x.shape) for key, x in self.build().state_dict().items()]
             finally:
-                del sys.modules["parts"]
+                for name in [each for each in sys.modules if each.partition(".")[0] in own]:
+                    del sys.modules[name]
 
 
 @pytest.fixture

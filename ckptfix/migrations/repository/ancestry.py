@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import ast
 import builtins
 import re
 import sys
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from ckptfix.migrations.repository.definitions import UNREADABLE, Definitions, Import
+from ckptfix.migrations.repository.definitions import UNREADABLE, Definitions, Import, word_of
 
 DEEPEST = 16
 
@@ -35,6 +37,30 @@ class Ancestry:
         is_of_kind = any(re.search(f"({_TRAINING})$", base) for base in script.bases(name) or ())
         return is_of_kind and not self.may_be_model(script, name)
 
+    def builds_a_model(self, script: Definitions, function: str, depth: int = 0) -> bool:
+        """Whether a function returns what a model's class of the repository makes."""
+        node = script.definition(function)
+        if not isinstance(node, ast.FunctionDef) or depth > DEEPEST:
+            return False
+        for maker in _makers_of_result(node):
+            home, name = self._home(script, maker)
+            if home and (
+                self.may_be_model(home, name) or self.builds_a_model(home, name, depth + 1)
+            ):
+                return True
+        return False
+
+    def _home(self, script: Definitions, name: str) -> tuple[Definitions | None, str]:
+        """The file that defines an imported name, and its name there."""
+        for _ in range(DEEPEST):
+            if name in script.statements or name not in script.imports:
+                break
+            imported = script.imports[name][-1]
+            if not (imported.name and (source := self.source(script, imported))):
+                return None, name
+            script, name = source, imported.name
+        return script, name
+
     def _is_module(self, script: Definitions, dotted: str, depth: int, subclass: str = "") -> bool:
         head, dot, rest = dotted.partition(".")
         if depth > DEEPEST:
@@ -47,11 +73,12 @@ class Ancestry:
         package, full = module.partition(".")[0], ".".join(filter(None, (module, member, rest)))
         if package in _FRAMEWORKS or package in sys.stdlib_module_names:
             return package in _FRAMEWORKS and _MODULES.search(full) is not None
-        if member and not dot and (source := self._source(script, Import(module, member))):
+        if member and not dot and (source := self.source(script, Import(module, member))):
             return self._is_module(source, member, depth + 1)
         return not _EQUIPMENT.search(full)
 
-    def _source(self, script: Definitions, imported: Import) -> Definitions | None:
+    def source(self, script: Definitions, imported: Import) -> Definitions | None:
+        """The file of the repository that an import reads."""
         name = imported.module.lstrip(".")
         level, around = len(imported.module) - len(name), list(Path(script.path).parents)
         for folder in around[level - 1 : level] if level else [*around[::-1], Path("src")]:
@@ -66,3 +93,16 @@ class Ancestry:
             return Definitions(path, (self._top / path).read_bytes())
         except (OSError, *UNREADABLE):
             return None
+
+
+def _makers_of_result(function: ast.FunctionDef) -> Iterator[str]:
+    """The `f` of `return f()`, or of `x = f()` before `return x`."""
+    result = function.body[-1].value if isinstance(function.body[-1], ast.Return) else None
+    if result is None:
+        return iter(())
+    values = [result]
+    for each in ast.walk(function) if isinstance(result, ast.Name) else ():
+        if isinstance(each, ast.Assign) and word_of(each.targets[0]) == word_of(result):
+            values.append(each.value)
+    calls = (each.func for each in values if isinstance(each, ast.Call))
+    return (each.id for each in calls if isinstance(each, ast.Name))

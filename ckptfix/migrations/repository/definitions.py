@@ -19,6 +19,7 @@ from ckptfix.analysis.source import syntax
 UNREADABLE = (SyntaxError, ValueError, LookupError, RecursionError, MemoryError)
 
 WORD = re.compile(r"[^\W\d]\w*")
+_SETTER = re.compile("^set_|regist")
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
@@ -45,29 +46,39 @@ class Definitions:
         match node:
             case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
                 yield name
-            case ast.Import(names):
-                for each in names:
-                    bound = each.asname or each.name.partition(".")[0]
-                    self.imports.setdefault(bound, []).append(Import(each.name, None))
-            case ast.ImportFrom(module, names, level):
-                for each in names:
-                    found = Import("." * level + (module or ""), each.name)
-                    self.imports.setdefault(each.asname or each.name, []).append(found)
+            case ast.Import() | ast.ImportFrom():
+                for name, each in _imports(node):
+                    self.imports.setdefault(name, []).append(each)
             case ast.If(ast.Compare(ast.Name("__name__"))):
                 pass
             case ast.Name(name, ast.Store()):
                 yield name
             case (
-                ast.Expr(ast.Call(ast.Attribute(ast.Name(name))))
-                | ast.Attribute(ast.Name(name), _, ast.Store())
-                | ast.Subscript(ast.Name(name), _, ast.Store())
+                ast.Attribute(ctx=ast.Store() | ast.Del())
+                | ast.Subscript(ctx=ast.Store() | ast.Del())
             ):
-                yield name
-            case ast.Expr(ast.Call(ast.Name(name))) if name.startswith("set_"):
-                yield name
+                yield from _root(node)
+            case ast.Expr(ast.Call(ast.Name(name) | ast.Call(ast.Name(name)))):
+                yield from [name] * bool(_SETTER.search(name))
+                yield from self._set_by(name)
+            case ast.Expr(ast.Call(function)):
+                yield from _root(function)
             case ast.stmt() | ast.excepthandler() | ast.Tuple(_, ast.Store()):
                 for child in ast.iter_child_nodes(node):
                     yield from self._bound(child)
+
+    def _set_by(self, function: str) -> set[str]:
+        """The names at the top of the file that a function, as defined so far, binds or changes."""
+        found = set[str]()
+        for node in (x for each in self.statements.get(function, ()) for x in ast.walk(each)):
+            match node:
+                case ast.Global(names):
+                    found.update(names)
+                case ast.Expr(ast.Call(ast.Attribute() as target)) | ast.Assign(
+                    [ast.Attribute() | ast.Subscript() as target]
+                ):
+                    found.update(self.statements.keys() & _root(target))
+        return found
 
     def text_of(self, node: ast.stmt) -> str:
         first = min(each.lineno for each in [node, *getattr(node, "decorator_list", ())])
@@ -85,6 +96,34 @@ class Definitions:
     def settings(self) -> set[str]:
         """The imported names that statements change, or call to set something."""
         return self.imports.keys() & self.statements.keys()
+
+    def inner_imports(self) -> Iterator[tuple[str, Import]]:
+        """Those inside functions, each with the name at the top of the file that holds it."""
+        for name in (name for name, words in self.mentions.items() if "import" in words):
+            for node in (x for each in self.statements[name] for x in ast.walk(each)):
+                yield from ((name, each) for _, each in _imports(node))
+
+    def is_idle(self, name: str) -> bool:
+        """Whether nothing uses an import, so that it may be there for its effects."""
+        return name in self.imports and name not in self.words
+
+    def registered_as(self, name: str) -> set[str]:
+        """The strings by which other code may find what these statements put in a registry."""
+        nodes: list[ast.AST] = []
+        for each in self.statements.get(name, ()):
+            nodes += getattr(each, "decorator_list", [each] * (name in self.imports))
+        constants = (
+            x.value for each in nodes for x in ast.walk(each) if isinstance(x, ast.Constant)
+        )
+        found = {each for each in constants if isinstance(each, str) and each.isidentifier()}
+        is_function = isinstance(self.definition(name), ast.FunctionDef)
+        return found | {name} if nodes and is_function and not self.is_factory(name) else found
+
+    @property
+    def exports(self) -> set[str]:
+        """What a star import of the file gives, apart from its own imports."""
+        public = {name for name in self.statements if name[0] != "_"}
+        return public & self.mentions.get("__all__", public)
 
     @cached_property
     def words(self) -> set[str]:
@@ -151,7 +190,7 @@ class Definitions:
     def unlike(self, other: Definitions) -> set[str]:
         """The names that differ in more than comments, layout and what `meaning` leaves out."""
         if self.imports.get("*") != other.imports.get("*"):
-            return {*self.statements, *other.statements}
+            return {"*", *self.statements, *other.statements}
         names = {*self.statements, *self.imports, *other.statements, *other.imports}
         return {name for name in names if not self._is_alike(other, name)}
 
@@ -200,6 +239,26 @@ def edited_functions(old: Definitions, new: Definitions, name: str) -> list[list
 
 def module_name(path: str) -> str:
     return posixpath.basename(path.removesuffix(".py").removesuffix("/__init__"))
+
+
+def _imports(node: ast.AST) -> Iterator[tuple[str, Import]]:
+    """Those of one statement, by the name that they bind."""
+    if isinstance(node, ast.Import):
+        for each in node.names:
+            yield each.asname or each.name.partition(".")[0], Import(each.name, None)
+    elif isinstance(node, ast.ImportFrom):
+        for each in node.names:
+            yield (
+                each.asname or each.name,
+                Import("." * node.level + (node.module or ""), each.name),
+            )
+
+
+def _root(node: ast.AST) -> list[str]:
+    """The `a` of `a.b[0].c`, if that is a name."""
+    while isinstance(node, ast.Attribute | ast.Subscript):
+        node = node.value
+    return [node.id] if isinstance(node, ast.Name) else []
 
 
 def _definitions(node: ast.AST) -> Iterator[ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef]:

@@ -44,16 +44,16 @@ class Difference(NamedTuple):
 
 
 class Differences:
-    def __init__(self, every: list[Difference], has_moves: bool) -> None:
+    def __init__(self, every: list[Difference], is_past_names: bool) -> None:
         self._each = [(each, changed_functions(each.old, each.new, each.name)) for each in every]
-        self._scripts = {each.new for each in every}
-        is_known = not has_moves and all(changed is not None for _, changed in self._each)
+        self._scripts, self._is_past_names = {each.new for each in every}, is_past_names
+        is_known = not is_past_names and all(changed is not None for _, changed in self._each)
         names = {name for _, changed in self._each for name in changed or ()}
         # The functions and methods that have changed. Nothing if more than those has.
         self.functions = names if is_known else None
         self.attributes = {x for old, new, name, _ in every for x in new_attributes(old, new, name)}
         classes = [x for each, x in self._each if each.old.bases(each.name) is not None]
-        is_told = not (has_moves or None in classes or any(x.has_side_effects for x in every))
+        is_told = not (is_past_names or None in classes or any(x.has_side_effects for x in every))
         # The methods that have changed. Nothing if a class changed otherwise, or for side effects.
         self.methods = set[str]().union(*filter(None, classes)) if is_told else None
 
@@ -86,7 +86,7 @@ class Differences:
                     return False
             elif not each.is_new:
                 return False
-        return True
+        return not self._is_past_names
 
 
 def _is_of_model(difference: Difference) -> bool:

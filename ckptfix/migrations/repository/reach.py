@@ -9,11 +9,17 @@ from typing import NamedTuple
 
 from ckptfix.errors import Position
 from ckptfix.migrations.repository.ancestry import Ancestry
-from ckptfix.migrations.repository.definitions import UNREADABLE, WORD, Definitions, module_name
+from ckptfix.migrations.repository.definitions import (
+    UNREADABLE,
+    WORD,
+    Definitions,
+    module_name,
+)
 from ckptfix.migrations.repository.differences import Difference, Differences
 from ckptfix.migrations.repository.edits import Edit, edit_of
 from ckptfix.migrations.repository.git import Change, Tree
 from ckptfix.migrations.repository.settings import Settings
+from ckptfix.migrations.repository.spreading import EFFECTS, Distances, imported, unmentioned
 
 FEW_WORDS = 40  # git looks for each word in turn, so for more it is quicker to read every file.
 FEW_FILES = 4  # A quick look follows a changed class into this many files that import it, or none.
@@ -21,9 +27,6 @@ FEW_FILES = 4  # A quick look follows a changed class into this many files that 
 _STAR = re.compile(r"import\s*\*")
 _WHOLE_IMPORT = re.compile(r"\s*from\s+[\w.]+\s+import\s([\w\s,]+)(?:#|$)")
 _IMPORT = re.compile(r"\s*(?:(?:from|import)\s|\w+(?:\s+as\s+\w+)?,?\s*$)")
-
-# For each name that a change reaches, the number of model classes that lie between the two.
-Distances = dict[str, int]
 
 
 class Name(NamedTuple):
@@ -67,7 +70,8 @@ class Reach:
         ]
         self._arrivals = [new for _, new in changes if new]
         self._touched = {path for paths in changes for path in paths}
-        self._has_moves = any(old and old != new for old, new in changes)
+        # Whether more has changed than what some names stand for, as when a file has moved.
+        self._is_past_names = any(old and old != new for old, new in changes)
         self._old_paths = {new: old for old, new in self._edits}
 
     def script(self, tree: Tree, path: str | None) -> Definitions | None:
@@ -87,6 +91,7 @@ class Reach:
     @cached_property
     def subjects(self) -> list[Subject]:
         waiting: dict[str, Distances] = {}
+        keys = set[str]()
         for old, new in self._edits:
             if new and not self.settings.excludes(new) and (both := self._versions(old, new)):
                 before, after = both
@@ -96,14 +101,26 @@ class Reach:
                         self.edited[Name(new, name)] = edit_of(before, after, name)
                 self._changes += [(before, after, name) for name in names]
                 self.edited_lines += len(after.lines) * bool(names)
-                # Whatever is done to an imported thing may reach any model of the file.
-                if names & (before.settings | after.settings):
-                    names |= {each for each in after.statements if self._is_model(after, each)}
-                self._spread(after, dict.fromkeys(names, 0), waiting)
+                others = unmentioned(self._ancestry, before, after, names)
+                self._is_past_names |= "*" in names or EFFECTS in others
+                self._spread(after, dict.fromkeys(names | others, 0), waiting)
+                keys |= {x for name in names for each in both for x in each.registered_as(name)}
+        self._into_lookups(keys, waiting)
         while waiting:
             waiting = self._into_importers(waiting)
         found = [*self._that_stayed(), *self._that_moved()]
         return list(self._named(found) if self.settings.models else dict.fromkeys(found))
+
+    def _into_lookups(self, keys: set[str], news: dict[str, Distances]) -> None:
+        """Mark the code that may look one of these strings up in a registry."""
+        quoted = [quote + key + quote for key in sorted(keys)[:FEW_WORDS] for quote in "'\""]
+        found = {path for path, _ in self.change.new.lines_with(quoted)} if keys else set()
+        paths = {path for path in found if not self.settings.excludes(path)}
+        if len(paths - self._touched) > FEW_FILES and not (self.thorough or self.settings.models):
+            paths, self.is_complete = paths & self._touched, False
+        for path in sorted(paths):
+            if script := self.script(self.change.new, path):
+                self._spread(script, {x: 0 for key in keys for x in script.users_of(key)}, news)
 
     def _spread(self, script: Definitions, seeds: Distances, news: dict[str, Distances]) -> None:
         """Mark these names and all in the file that mention them, and add them to `news`."""
@@ -139,7 +156,7 @@ class Reach:
         news: dict[str, Distances] = {}
         for path in sorted(paths):
             if script := self.script(self.change.new, path):
-                self._spread(script, dict(_imported(script, modules)), news)
+                self._spread(script, dict(imported(script, modules)), news)
         return news
 
     def _imports_with(self, words: list[str]) -> list[tuple[str, str]]:
@@ -159,7 +176,7 @@ class Reach:
                 set(WORD.findall(found[1])) if (found := _WHOLE_IMPORT.match(text)) else modules
             )
             if not members.isdisjoint(modules):
-                unsure.add(path)
+                (sure if path.endswith("__init__.py") else unsure).add(path)
             elif not members.isdisjoint(names):
                 sure.add(path)
         if len(names) > FEW_WORDS:
@@ -175,8 +192,9 @@ class Reach:
             if script and before and (old_path or path not in self._arrivals):
                 for name in filter(names.__contains__, script.statements):
                     is_factory = script.is_factory(name) and before.is_factory(name)
-                    is_factory = is_factory and any(
-                        self._is_model(script, x) for x in script.statements
+                    is_factory = is_factory and (
+                        any(self._is_model(script, x) for x in script.statements)
+                        or (not names[name] and self._ancestry.builds_a_model(script, name))
                     )
                     if is_factory or (
                         self._is_model(script, name) and self._is_model(before, name)
@@ -241,7 +259,7 @@ class Reach:
         """Once the subjects are known."""
         edits = (self.edited.get(Name(new.path, name)) for _, new, name in self._changes)
         every = [Difference(*change, edit) for change, edit in zip(self._changes, edits)]
-        return Differences(every, self._has_moves)
+        return Differences(every, self._is_past_names)
 
     def factories_of(self, subject: Subject) -> Iterator[Subject]:
         """Those in a class's file that may build it or its base, first any that name it."""
@@ -277,18 +295,3 @@ class Reach:
             found |= fresh
             waiting += [word for word in fresh if script and not self._is_model(script, word)]
         return found - {name.text}
-
-
-def _imported(script: Definitions, modules: dict[str, Distances]) -> Iterator[tuple[str, int]]:
-    """The names of a script that stand for changed names of these modules, or use them."""
-    for bound, imports in script.imports.items():
-        for module, member in imports:
-            names = modules.get(script.last_part(module), {})
-            if member == "*":
-                yield from names.items()
-            elif member in names:
-                yield bound, names[member]
-            elif whole := modules.get(member) if member else names:
-                for name, words in script.mentions.items():
-                    if bound in words:
-                        yield from ((name, whole[each]) for each in words & whole.keys())
