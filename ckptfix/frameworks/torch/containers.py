@@ -180,7 +180,9 @@ class ParameterDict(_Named):
         delattr(self, key)
 
     def get(self, key: Any, default: Any = None) -> Any:
-        return self[key] if key in self else default  # noqa: SIM401
+        if key in self:
+            return self[key]
+        return default
 
     def update(self, parameters: Any) -> None:
         unordered = isinstance(parameters, Mapping) and not isinstance(parameters, OrderedDict)
