@@ -438,3 +438,26 @@ def sizes(count):
     )
 
     assert shapes(model) == [("p", names["sizes"](count))]
+
+
+def test_training_at_the_top_of_a_file_is_not_run(project):
+    project.write("data.py", "samples = list(range(10**9))")
+    above = """
+    import logging
+    from data import samples
+
+    logger = logging.getLogger()
+
+    def train():
+        logger.info("training")
+        while True:
+            pass
+
+    train()
+    """
+
+    model = project.model(
+        constructor("logger.info('building')", "self.a = nn.Linear(2, 3, False)", above=above)
+    )
+
+    assert shapes(model) == [("a.weight", (3, 2))]

@@ -169,17 +169,15 @@ class Importer:
             self._by_name[top] = self._top_level(top)
         return self._descend(self._by_name[top], rest)
 
-    def _source_of(self, node: cst.ImportFrom, module: Module) -> Any:
-        dotted = get_full_name_for_node(node.module) if node.module else None
-        if not node.relative:
-            return self.absolute(dotted or "")
-        folder = module.path.parents[min(len(node.relative), len(module.path.parents)) - 1]
-        found = self._descend(
-            self.load(folder / "__init__.py"), dotted.split(".") if dotted else []
-        )
-        return (
-            Missing("." * len(node.relative) + str(dotted)) if isinstance(found, Missing) else found
-        )
+    def find(self, written: str, module: Module) -> Any:
+        """The module that a file names, with leading dots or without."""
+        dotted = written.lstrip(".")
+        if not (level := len(written) - len(dotted)):
+            return self.absolute(dotted)
+        folder = module.path.parents[min(level, len(module.path.parents)) - 1]
+        parts = dotted.split(".") if dotted else []
+        found = self._descend(self.load(folder / "__init__.py"), parts)
+        return Missing(written) if isinstance(found, Missing) else found
 
     def _require(self, source: Deferred) -> None:
         """An optional dependency that is not at hand is taken not to be installed."""
@@ -195,10 +193,10 @@ class Importer:
             bind(each.evaluated_alias or meant, Deferred(partial(self.absolute, meant)), frame)
 
     def run_import_from(self, node: cst.ImportFrom, frame: Frame) -> None:
-        source = Deferred(partial(self._source_of, node, frame.module))
+        written = (node.module and get_full_name_for_node(node.module)) or ""
+        source = Deferred(partial(self.find, "." * len(node.relative) + written, frame.module))
         self._require(source)
         if isinstance(node.names, cst.ImportStar):
-            written = (node.module and get_full_name_for_node(node.module)) or ""
             frame.module.stars.setdefault(frame.horizon or 0, []).append((written, source))
             return
         for each in node.names:

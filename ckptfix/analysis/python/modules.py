@@ -229,11 +229,9 @@ class Module(Namespace):
         return bool(due)
 
     def import_idle(self) -> list[Module]:
-        """Read the imports that nothing uses, and return those that are whole files."""
-        found = [
-            self.importer.absolute(name) if "." in name else self.defined(name, number + 1, False)
-            for number, name in (() if self._plugin else effects.idle_imports(self.script))
-        ]
+        """Load the files that idle imports read, and return those that they name as a whole."""
+        names = () if self._plugin else effects.idle_imports(self.script)
+        found = (self.importer.find(name, self) for name in names)
         return [each for each in found if isinstance(each, Module)]
 
     def as_mapping(self) -> Mapping[str, Any]:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
+from ckptfix.analysis.source import syntax
 from ckptfix.analysis.source.outline import Script, Statement
 
 LONGEST_SETTER = 16  # Lines of a function whose calls are run. A longer one may well train.
@@ -14,12 +15,16 @@ STAR = re.compile(r"import\s*\*")
 _WORD = re.compile(r"[^\W\d]\w*")
 _MAIN = re.compile(r"if\s+\(?\s*(?:__name__\s*==|\"\"\s*==\s*__name__)")
 _CHANGED = re.compile(r"([^\W\d]\w*)\s*(?:\[.*\]|\.)[\w.]*\s*(?:[-+*/|]?=[^=]|\()|del\s+(\w+)[\[.]")
+# As `logger.info(...)` does, which is no reason to run a function.
+_ONLY_CALLS = re.compile(
+    r"[\w.]+\.(?!add|append|clear|extend|insert|pop|regist|remove|set|update)\w+\("
+)
 _TARGETS = re.compile(r"(?:[^=(]|\([^=]*\))*=(?!=)(?:\s*[\w.]+\s*=(?!=))*")
 _BINDERS = re.compile(r"(?:import\s|from\s.*?\simport\b|for\s|with\s)(.*)|(?:def|class)\s+(\w+)")
 _CALLED = re.compile(r"@(\w+)(?![\w.])|(\w+)\(")
 _ALIAS = re.compile(r"(\w+)\s*=\s*(\w+)\s*")
 _SETS = re.compile(r"(\w+)(?:(?:\[.*\]|\.[\w.]+)\s*=[^=]|\.(?:set_\w+|update)\()|(set_\w+)\(")
-_IMPORT = re.compile(r"(?:import|from\s+[\w.]+\s+import)\s([\w\s.,()]+)")
+_IMPORT = re.compile(r"(?:import|from\s+([\w.]+)\s+import)\s([\w\s.,()]+)")
 
 
 @lru_cache(maxsize=1024)
@@ -76,7 +81,8 @@ def _set_by(function: Statement) -> set[str]:
     """The names outside it that a short function may bind or change."""
     lines = [] if function.is_class or len(function.lines) > LONGEST_SETTER else _lines(function)
     declared = (x for line in lines if line.startswith("global ") for x in _WORD.findall(line))
-    return {*declared, *(m[1] or m[2] for m in map(_CHANGED.match, lines) if m)}
+    changes = (_CHANGED.match(line) for line in lines if not _ONLY_CALLS.match(line))
+    return {*declared, *(each[1] or each[2] for each in changes if each)}
 
 
 def settings(script: Script) -> Iterator[tuple[int, str]]:
@@ -89,14 +95,14 @@ def settings(script: Script) -> Iterator[tuple[int, str]]:
 
 
 @lru_cache(maxsize=1024)
-def idle_imports(script: Script) -> list[tuple[int, str]]:
-    """Those that nothing uses, so that they are there for their effects; with what they name."""
+def idle_imports(script: Script) -> list[str]:
+    """The dotted names of those that nothing uses, and that may be there for their effects."""
     matches = [_IMPORT.fullmatch(each.code) for each in script.statements]
     others = (each.code for each, found in zip(script.statements, matches) if not found)
     used = set(_WORD.findall("\n".join(others)))
     return [
-        (number, name)
-        for number, found in enumerate(matches)
-        for name in re.findall(r"([\w.]+)\s*(?:[,)]|$)", found[1] if found else "")
-        if name.rpartition(".")[2] not in used
+        syntax.dotted(found[1] or "", name)
+        for found in filter(None, matches)
+        for name, alias in re.findall(r"([\w.]+)(?:\s+as\s+(\w+))?", found[2])
+        if (alias or name.rpartition(".")[2]) not in used
     ]

@@ -10,3 +10,8 @@ def parse(text: str) -> ast.Module:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return ast.parse(text)
+
+
+def dotted(module: str, member: str) -> str:
+    """The whole name of what `from module import member` gives."""
+    return f"{module}.{member}" if module.strip(".") else module + member

@@ -247,11 +247,9 @@ def _imports(node: ast.AST) -> Iterator[tuple[str, Import]]:
         for each in node.names:
             yield each.asname or each.name.partition(".")[0], Import(each.name, None)
     elif isinstance(node, ast.ImportFrom):
+        module = "." * node.level + (node.module or "")
         for each in node.names:
-            yield (
-                each.asname or each.name,
-                Import("." * node.level + (node.module or ""), each.name),
-            )
+            yield each.asname or each.name, Import(module, each.name)
 
 
 def _root(node: ast.AST) -> list[str]:

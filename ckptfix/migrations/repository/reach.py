@@ -9,12 +9,7 @@ from typing import NamedTuple
 
 from ckptfix.errors import Position
 from ckptfix.migrations.repository.ancestry import Ancestry
-from ckptfix.migrations.repository.definitions import (
-    UNREADABLE,
-    WORD,
-    Definitions,
-    module_name,
-)
+from ckptfix.migrations.repository.definitions import UNREADABLE, WORD, Definitions, module_name
 from ckptfix.migrations.repository.differences import Difference, Differences
 from ckptfix.migrations.repository.edits import Edit, edit_of
 from ckptfix.migrations.repository.git import Change, Tree

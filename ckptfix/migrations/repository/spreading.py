@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ckptfix.analysis.source import syntax
 from ckptfix.migrations.repository.ancestry import Ancestry
 from ckptfix.migrations.repository.definitions import Definitions, Import
 
@@ -36,7 +37,7 @@ def _has_effects(ancestry: Ancestry, script: Definitions, name: str) -> bool:
     if not script.is_idle(name):
         return name in script.settings
     module, member = script.imports[name][-1]
-    dotted = f"{module}{'.' * (module[-1] != '.')}{member}" if member else module
+    dotted = syntax.dotted(module, member) if member else module
     return ancestry.source(script, Import(dotted, None)) is not None
 
 
