@@ -28,6 +28,15 @@ class CannotBuild(Refusal):
     """The constructor raises with these arguments, or cannot be followed."""
 
 
+def _import_for_effects(module: Module, seen: set[Module]) -> None:
+    """What a file of the project imports and never uses may patch or register something."""
+    seen.add(module)
+    for each in module.idle_files():
+        if each not in seen and each.is_the_projects:
+            _import_for_effects(each, seen)
+            each.apply_settings()
+
+
 class Program:
     def __init__(self, spec: Spec, roots: Sequence[str] = ()) -> None:
         self.spec = spec
@@ -36,16 +45,8 @@ class Program:
         self.module.script.check_syntax()
         self._imported: set[Module] = set()  # The files whose idle imports have been read.
         with run.anew():
-            self._import_for_effects(self.module)
+            _import_for_effects(self.module, set())
             self.module.apply_settings(to_libraries=True)
-
-    def _import_for_effects(self, module: Module) -> None:
-        """What a file of the project imports and never uses may patch or register something."""
-        self._imported.add(module)
-        for each in module.import_idle():
-            if each not in self._imported and each.is_the_projects:
-                self._import_for_effects(each)
-                each.apply_settings()
 
     def value_of(self, expression: str) -> Any:
         """What an expression means at the end of the script."""
@@ -90,16 +91,18 @@ class Program:
         """A lookup may have gone astray because what fills its registry has not run."""
         modules = self.module.importer.modules
         has_failed = has_failed or any(_NOT_FOUND.search(each.reason) for each in run.failures)
+        known = len(modules)
         with run.anew():
             while has_failed and (due := [x for x in modules.values() if x not in self._imported]):
                 self._imported.update(due)
                 for each in due:
                     each.import_idle()
+            is_more = len(modules) > known
             read = [each for each in modules.values() if libraries_too or not each.is_a_library]
             own = [each for each in read if each.is_the_projects]
             by_class = any("__init_subclass__" in each.script.text for each in own)
             ran = [each.register_all(by_class and each.is_the_projects) for each in read]
-            return any([*ran, *map(Module.apply_settings, own)])
+            return any([is_more, *ran, *map(Module.apply_settings, own)])
 
     @with_room
     def _build(self, name: str, make: Callable[[], Any]) -> Model:

@@ -136,3 +136,16 @@ def test_a_syntax_error_in_an_imported_file_names_its_line(project):
 
     with pytest.raises(BadInput, match=r"parts\.py:5:"):
         project.read("model.py::Net()")
+
+
+def test_a_registry_is_filled_behind_a_star_import(project):
+    project.write("registry.py", "KINDS = {}\ndef register(cls):\n    KINDS[cls.__name__] = cls")
+    project.write("parts/__init__.py", "from .wide import *")
+    project.write(
+        "parts/wide.py", "from registry import register\n@register\nclass Wide(nn.Linear): pass"
+    )
+    imports = "from parts import Wide\nfrom registry import KINDS"
+
+    model = project.model(user(imports, "KINDS['Wide'](2, 3, False)"))
+
+    assert shapes(model) == [("a.weight", (3, 2))]

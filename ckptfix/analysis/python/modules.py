@@ -228,11 +228,20 @@ class Module(Namespace):
             self._run(number)
         return bool(due)
 
-    def import_idle(self) -> list[Module]:
+    @property
+    def _idle(self) -> list[tuple[str, str]]:
+        return [] if self._plugin else effects.idle_imports(self.script)
+
+    def idle_files(self) -> list[Module]:
         """Load the files that idle imports read, and return those that they name as a whole."""
-        names = () if self._plugin else effects.idle_imports(self.script)
-        found = (self.importer.find(name, self) for name in names)
+        found = (self.importer.find(dotted, self) for _, dotted in self._idle)
         return [each for each in found if isinstance(each, Module)]
+
+    def import_idle(self) -> None:
+        """Also work out what they take from those files, which may lead on to others."""
+        self.idle_files()
+        for name, _ in self._idle:
+            self.defined(name, stars=False)
 
     def as_mapping(self) -> Mapping[str, Any]:
         return _Globals(self)

@@ -95,13 +95,13 @@ def settings(script: Script) -> Iterator[tuple[int, str]]:
 
 
 @lru_cache(maxsize=1024)
-def idle_imports(script: Script) -> list[str]:
-    """The dotted names of those that nothing uses, and that may be there for their effects."""
+def idle_imports(script: Script) -> list[tuple[str, str]]:
+    """Those that nothing uses, and that may be there for their effects: by name, and dotted."""
     matches = [_IMPORT.fullmatch(each.code) for each in script.statements]
     others = (each.code for each, found in zip(script.statements, matches) if not found)
     used = set(_WORD.findall("\n".join(others)))
     return [
-        syntax.dotted(found[1] or "", name)
+        (alias or name, syntax.dotted(found[1] or "", name))
         for found in filter(None, matches)
         for name, alias in re.findall(r"([\w.]+)(?:\s+as\s+(\w+))?", found[2])
         if (alias or name.rpartition(".")[2]) not in used
